@@ -1,0 +1,34 @@
+//! Makes toolkit libraries that are in the image, and that nothing can find, findable.
+
+mod shared;
+mod statics;
+
+use cudagate_sdk::{Decision, Input};
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct Settings {
+    /// Add the folder of a library that the loader cannot find. If false, only warn.
+    add_folders: bool,
+    /// Point CUDA_HOME at the image's toolkit when nothing else leads to libcudadevrt.a.
+    set_cuda_home: bool,
+    /// A toolkit on the host, to mount for images that have no libcudadevrt.a at all.
+    site_toolkit: Option<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { add_folders: true, set_cuda_home: false, site_toolkit: None }
+    }
+}
+
+fn decide(input: &Input, settings: &Settings) -> Decision {
+    let mut decision = Decision::allow();
+    shared::unfindable(input, settings, &mut decision);
+    decision.findings.extend(shared::mixed(input));
+    decision.findings.extend(shared::absent(input));
+    statics::device_runtime(input, settings, &mut decision);
+    decision
+}
+
+cudagate_sdk::policy!(decide);

@@ -1,0 +1,188 @@
+//! What a rule does when it matches.
+
+use crate::condition::Condition;
+use cudagate_sdk::cuda::compat;
+use cudagate_sdk::cuda::limits::Needs;
+use cudagate_sdk::{
+    Action, Decision, DriverSet, Finding, Input, ParseError, Position, Severity, Source, Version,
+    log,
+};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Rule {
+    /// Also the code of the rule's findings, which a waiver can name.
+    name: Name,
+    #[serde(default)]
+    when: Condition,
+    unless: Option<Condition>,
+    /// Start the container with this warning.
+    warn: Option<String>,
+    /// Refuse it with these words.
+    refuse: Option<String>,
+    /// What the user should do about the warning or refusal.
+    fix: Option<String>,
+    /// Refuse unless every GPU meets this, as in `memory>=40G`.
+    require: Option<Needs>,
+    #[serde(default)]
+    mount: Vec<Mount>,
+    /// Container folders whose libraries go behind the image's own.
+    #[serde(default)]
+    library_path: Vec<String>,
+    /// Container folders whose libraries go ahead of the image's own.
+    #[serde(default)]
+    library_path_first: Vec<String>,
+    #[serde(default)]
+    set_env: BTreeMap<String, String>,
+    pin_driver: Option<Pin>,
+    /// Skip the later rules.
+    #[serde(default)]
+    pub stop: bool,
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Mount {
+    source: String,
+    /// The same as `source` if left out.
+    destination: Option<String>,
+}
+
+impl Rule {
+    pub fn matches(&self, input: &Input) -> bool {
+        let matches = self.when.matches(input)
+            && !self.unless.as_ref().is_some_and(|unless| unless.matches(input));
+        log!("rule {}: {}", self.name, if matches { "matches" } else { "does not match" });
+        matches
+    }
+
+    pub fn act(&self, input: &Input, decision: &mut Decision) {
+        for (severity, words) in [(Severity::Warn, &self.warn), (Severity::Reject, &self.refuse)] {
+            if let Some(words) = words {
+                decision.report(Finding {
+                    fix: self.fix.clone(),
+                    ..Finding::new(severity, &self.name.code(), words)
+                });
+            }
+        }
+        if let Some(needs) = &self.require {
+            decision.findings.extend(needs.judge(&format!("rule {}", self.name), input.gpus()));
+        }
+        for Mount { source, destination } in &self.mount {
+            decision.act(Action::mount(source, destination.as_ref().unwrap_or(source)));
+        }
+        for (position, paths) in
+            [(Position::First, &self.library_path_first), (Position::Last, &self.library_path)]
+        {
+            decision.actions.extend(
+                paths.iter().map(|path| Action::LibraryPath { path: path.clone(), position }),
+            );
+        }
+        // Where two rules set the same thing, the earlier has it.
+        for (name, value) in &self.set_env {
+            if !decision
+                .actions
+                .iter()
+                .any(|a| matches!(a, Action::SetEnv { name: set, .. } if set == name))
+            {
+                decision.act(Action::set_env(name, value));
+            }
+        }
+        let pinned =
+            decision.actions.iter().any(|action| matches!(action, Action::UseDriver { .. }));
+        if let Some(pin) = self.pin_driver.as_ref().filter(|_| !pinned) {
+            match pin.find(input) {
+                Some(set) => decision.act(Action::use_driver(set)),
+                None => decision.report(
+                    Finding::reject(
+                        "pinned-set-missing",
+                        format!("rule {} pins driver set `{pin}`, and there is none", self.name),
+                    )
+                    .fix("add that compat package, or change the rule")
+                    .node_fault(),
+                ),
+            }
+        }
+    }
+}
+
+struct Name(String);
+
+impl Name {
+    /// `No old CUDA` gives `no-old-cuda`.
+    fn code(&self) -> String {
+        let words =
+            self.0.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        words.collect::<Vec<_>>().join("-").to_ascii_lowercase()
+    }
+}
+
+impl FromStr for Name {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let name = Self(text.to_owned());
+        match name.code().len() {
+            1..=64 => Ok(name),
+            _ => Err(ParseError::new(text, "a name of 1 to 64 letters, digits and hyphens")),
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+cudagate_sdk::as_text!(Name, "A short name, such as no-cuda-11");
+
+enum Pin {
+    Source(Source),
+    Version(Version),
+}
+
+impl Pin {
+    /// The newest usable set that fits, or failing that an unusable one, for `driver` to explain.
+    fn find<'a>(&self, input: &'a Input) -> Option<&'a DriverSet> {
+        let fitting = input.driver_sets.iter().filter(|set| match self {
+            Self::Source(source) => set.id.source == *source,
+            // Anyone can give a file in an image any version.
+            Self::Version(version) => {
+                set.id.source != Source::Image && set.version.starts_with(version)
+            }
+        });
+        fitting.max_by_key(|set| {
+            (compat::obstacle(set, &input.host, input.gpus()).is_none(), &set.version)
+        })
+    }
+}
+
+impl FromStr for Pin {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let mut sources = [Source::Host, Source::Image, Source::Site].into_iter();
+        match sources.find(|source| source.to_string().eq_ignore_ascii_case(text)) {
+            Some(source) => Ok(Self::Source(source)),
+            None => text
+                .parse()
+                .map(Self::Version)
+                .map_err(|_| ParseError::new(text, "host, image, site or a driver version")),
+        }
+    }
+}
+
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Source(source) => source.fmt(f),
+            Self::Version(version) => version.fmt(f),
+        }
+    }
+}
+
+cudagate_sdk::as_text!(Pin, "host, image, site, or the version of the host's or a site's set");

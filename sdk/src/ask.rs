@@ -1,0 +1,91 @@
+//! Read-only questions about the container's files. The answers are recorded with the decision.
+
+use crate::{GpuCode, Imports};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Question {
+    pub ask: Ask,
+    /// An absolute path in the container. Links are followed, inside the container.
+    pub path: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Ask {
+    Stat,
+    List,
+    Elf,
+    /// Needs a `read` grant for the path.
+    Read,
+}
+
+/// The field named after the question is present if there is such a file.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Answer {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stat: Option<Stat>,
+    /// Sorted names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub list: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elf: Option<Elf>,
+    /// Bytes that are not UTF-8 are replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read: Option<String>,
+    /// True if a list or a file was cut at the limit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Stat {
+    /// The path with links resolved.
+    pub path: String,
+    pub is_folder: bool,
+    pub size: u64,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Elf {
+    /// The path with links resolved.
+    pub path: String,
+    pub soname: Option<String>,
+    pub needed: Vec<String>,
+    pub rpath: Option<String>,
+    pub runpath: Option<String>,
+    pub imports: Imports,
+    pub code: Option<GpuCode>,
+}
+
+/// Asks a question and returns the whole answer, including whether it was cut short.
+pub fn ask(ask: Ask, path: &str) -> Answer {
+    crate::guest::ask(&Question { ask, path: path.to_owned() })
+}
+
+pub fn exists(path: &str) -> bool {
+    stat(path).is_some()
+}
+
+pub fn stat(path: &str) -> Option<Stat> {
+    ask(Ask::Stat, path).stat
+}
+
+/// The names in a folder; none if there is no such folder.
+pub fn list(path: &str) -> Vec<String> {
+    ask(Ask::List, path).list.unwrap_or_default()
+}
+
+pub fn elf(path: &str) -> Option<Elf> {
+    ask(Ask::Elf, path).elf
+}
+
+/// A small file's text. Without a `read` grant for the path, the policy is stopped.
+pub fn read(path: &str) -> Option<String> {
+    ask(Ask::Read, path).read
+}

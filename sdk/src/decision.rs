@@ -1,0 +1,204 @@
+//! What a policy answers.
+
+use crate::SetId;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// Findings and actions. With no finding of severity `reject`, the container starts.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Decision {
+    pub findings: Vec<Finding>,
+    pub actions: Vec<Action>,
+}
+
+impl Decision {
+    /// No findings and no actions.
+    pub fn allow() -> Self {
+        Self::default()
+    }
+
+    pub fn report(&mut self, finding: Finding) {
+        self.findings.push(finding);
+    }
+
+    pub fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+}
+
+impl From<Finding> for Decision {
+    fn from(finding: Finding) -> Self {
+        Self { findings: vec![finding], actions: Vec::new() }
+    }
+}
+
+impl FromIterator<Finding> for Decision {
+    fn from_iter<I: IntoIterator<Item = Finding>>(findings: I) -> Self {
+        Self { findings: findings.into_iter().collect(), actions: Vec::new() }
+    }
+}
+
+impl FromIterator<Action> for Decision {
+    fn from_iter<I: IntoIterator<Item = Action>>(actions: I) -> Self {
+        Self { findings: Vec::new(), actions: actions.into_iter().collect() }
+    }
+}
+
+/// Something that a person should know.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// A stable name of lower-case letters, digits and hyphens.
+    pub code: String,
+    pub severity: Severity,
+    #[serde(default)]
+    pub fault: Fault,
+    /// One line: what was found and what is needed.
+    pub message: String,
+    /// One line: what to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+    /// Further lines.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+}
+
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    #[default]
+    Info,
+    Warn,
+    Reject,
+}
+
+/// Who has to act: the image's owner or the node's.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    #[default]
+    Image,
+    Node,
+}
+
+impl Finding {
+    pub fn new(severity: Severity, code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.into(), severity, message: message.into(), ..Self::default() }
+    }
+
+    pub fn info(code: &str, message: impl Into<String>) -> Self {
+        Self::new(Severity::Info, code, message)
+    }
+
+    pub fn warn(code: &str, message: impl Into<String>) -> Self {
+        Self::new(Severity::Warn, code, message)
+    }
+
+    pub fn reject(code: &str, message: impl Into<String>) -> Self {
+        Self::new(Severity::Reject, code, message)
+    }
+
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
+    pub fn details(self, lines: impl IntoIterator<Item = String>) -> Self {
+        Self { details: lines.into_iter().collect(), ..self }
+    }
+
+    /// Lays the fault on the node. It is the image's otherwise.
+    pub fn node_fault(self) -> Self {
+        Self { fault: Fault::Node, ..self }
+    }
+}
+
+/// Something for cudagate to do. Each kind needs its grant in the site's configuration.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Action {
+    /// Make every route to a driver library end in this set.
+    UseDriver { set: SetId },
+    /// Bind-mount a host file or folder, read-only.
+    Mount { source: String, destination: String },
+    /// Enter the libraries of a container folder in the loader's cache.
+    LibraryPath {
+        path: String,
+        #[serde(default)]
+        position: Position,
+    },
+    /// Set a variable. This takes the runtime wrapper or podman's precreate stage.
+    SetEnv { name: String, value: String },
+    /// Let rejections with this code pass as warnings, whichever policy makes them.
+    Waive { code: String, reason: String },
+    /// An action from a later release, as seen in `earlier`. cudagate refuses it.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+/// Which copy wins when the image has a library of the same name.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Position {
+    /// The added folder's.
+    First,
+    /// The image's.
+    #[default]
+    Last,
+}
+
+impl Action {
+    pub fn use_driver(set: &crate::DriverSet) -> Self {
+        Self::UseDriver { set: set.id.clone() }
+    }
+
+    pub fn mount(source: impl Into<String>, destination: impl Into<String>) -> Self {
+        Self::Mount { source: source.into(), destination: destination.into() }
+    }
+
+    /// Adds a folder behind the image's own libraries.
+    pub fn library_path(path: impl Into<String>) -> Self {
+        Self::LibraryPath { path: path.into(), position: Position::Last }
+    }
+
+    pub fn set_env(name: impl Into<String>, value: impl Into<String>) -> Self {
+        Self::SetEnv { name: name.into(), value: value.into() }
+    }
+
+    pub fn waive(code: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self::Waive { code: code.into(), reason: reason.into() }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UseDriver { set } if set.source == crate::Source::Host => {
+                f.write_str("use-driver host")
+            }
+            Self::UseDriver { set } => write!(f, "use-driver {} {}", set.source, set.path),
+            Self::Mount { source, destination } => write!(f, "mount {source} at {destination}"),
+            Self::LibraryPath { path, position: Position::First } => {
+                write!(f, "library-path {path} first")
+            }
+            Self::LibraryPath { path, .. } => write!(f, "library-path {path}"),
+            Self::SetEnv { name, value } => write!(f, "set-env {name}={value}"),
+            Self::Waive { code, .. } => write!(f, "waive {code}"),
+            Self::Unknown => f.write_str("an unknown action"),
+        }
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Info => "info",
+            Self::Warn => "warn",
+            Self::Reject => "reject",
+        })
+    }
+}

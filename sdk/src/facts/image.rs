@@ -1,0 +1,298 @@
+use crate::cuda::Arch;
+use crate::{CudaVersion, PtxVersion, Version};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// What the container's files say, volumes included. Every path is a path in the container.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Image {
+    pub libc: Libc,
+    pub program: Option<Program>,
+    pub python: Vec<PythonEnv>,
+    /// Files with a driver library's name, wherever a loader or a start-up script could find one.
+    pub driver_files: Vec<DriverFile>,
+    /// What the loader would open for each driver library if nothing were repaired.
+    pub driver_loads: Vec<Link>,
+    pub toolkit: Vec<ToolkitDir>,
+    /// What could not be inspected, and why.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Libc {
+    #[default]
+    Glibc,
+    Musl,
+    #[serde(other)]
+    Unknown,
+}
+
+/// The entry point, followed through `PATH`, `#!` lines and launchers such as `env` and `tini`.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Program {
+    /// The executable that the kernel ends up running.
+    pub path: String,
+    pub kind: ProgramKind,
+    /// The files in its `DT_NEEDED` closure that have to do with CUDA.
+    pub objects: Vec<Object>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ProgramKind {
+    Native,
+    Python,
+    /// A shell or another interpreter, whose needs cannot be read.
+    Script,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// An ELF file that holds GPU code, imports driver symbols or links a CUDA library.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Object {
+    pub path: String,
+    pub role: Role,
+    /// Its `DT_NEEDED` entries that name driver or toolkit libraries.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<Link>,
+    #[serde(skip_serializing_if = "Imports::is_empty")]
+    pub imports: Imports,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<GpuCode>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Role {
+    /// The executable, or the library in which a framework keeps its kernels.
+    Main,
+    /// One of NVIDIA's toolkit libraries.
+    Toolkit,
+    #[default]
+    #[serde(other)]
+    Library,
+}
+
+/// The `cu*` and `nvml*` symbols that a file imports.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Imports {
+    /// Bound when the file is loaded: one that is missing stops it from loading.
+    pub eager: Vec<String>,
+    /// Bound at the first call.
+    pub lazy: Vec<String>,
+    /// Allowed to be missing.
+    pub weak: Vec<String>,
+}
+
+impl Imports {
+    pub fn all(&self) -> impl Iterator<Item = &String> {
+        self.eager.iter().chain(&self.lazy).chain(&self.weak)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+}
+
+/// The union of all the fatbins in a file.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GpuCode {
+    pub native: Vec<Arch>,
+    pub ptx: Vec<Ptx>,
+    /// The toolkit that built the native code, from a cubin's `.note.nv.tkinfo`.
+    pub toolkit: Option<CudaVersion>,
+    /// True if some of it could not be read: a newer format, damage, or the end of the budget.
+    pub partial: bool,
+}
+
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(default)]
+pub struct Ptx {
+    pub arch: Arch,
+    pub isa: PtxVersion,
+}
+
+/// A library name and where the loader finds it.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Link {
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found: Option<Found>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Found {
+    /// The file, with links resolved.
+    pub path: String,
+    pub route: Route,
+}
+
+/// The step of the loader's search that found a file.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Route {
+    Preload,
+    /// The name had a slash in it.
+    Path,
+    Rpath,
+    LibraryPath,
+    Runpath,
+    Cache,
+    DefaultFolder,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Preload => "LD_PRELOAD or ld.so.preload",
+            Self::Path => "its path",
+            Self::Rpath => "DT_RPATH",
+            Self::LibraryPath => "LD_LIBRARY_PATH",
+            Self::Runpath => "DT_RUNPATH",
+            Self::Cache => "ld.so.cache",
+            Self::DefaultFolder => "the default folders",
+            Self::Unknown => "an unknown route",
+        })
+    }
+}
+
+/// The packages that one Python interpreter can import.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PythonEnv {
+    pub prefix: String,
+    /// True for the entry point's interpreter, or else the first on `PATH`.
+    pub active: bool,
+    pub frameworks: Vec<Framework>,
+}
+
+/// A CUDA build of a Python framework.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Framework {
+    /// `torch`, `jax`, `cupy`, `tensorflow`, `onnxruntime` and so on.
+    pub name: String,
+    /// The installed distribution, such as `cupy_cuda12x`.
+    pub distribution: Option<String>,
+    /// As the distribution spells it, such as `2.5.1+cu124`.
+    pub version: Option<String>,
+    pub objects: Vec<Object>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DriverFile {
+    /// The file, with links resolved.
+    pub path: String,
+    pub kind: DriverFileKind,
+    /// From the file's name.
+    pub version: Option<Version>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum DriverFileKind {
+    /// The host's own file, which the engine or another hook mounted.
+    Host,
+    /// A file from outside the image, other than the running driver's.
+    Mounted,
+    /// A library that the image carries: compat, or a driver package.
+    Library,
+    /// A linker stub.
+    Stub,
+    /// A mount point left by a commit.
+    Empty,
+    /// Nothing that the loader can load.
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+/// A folder that holds CUDA toolkit libraries.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ToolkitDir {
+    pub path: String,
+    pub layout: Layout,
+    /// What `CUDA_HOME` would have to be for this folder to be found under it.
+    pub home: String,
+    /// True if it belongs to a Python environment that is not the active one.
+    pub inactive: bool,
+    pub libraries: Vec<ToolkitLibrary>,
+    /// Static libraries and libdevice, by file name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub static_files: Vec<String>,
+    /// Its other libraries of which the loader already finds a different copy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clashes: Vec<String>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Layout {
+    Wheel,
+    Conda,
+    System,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ToolkitLibrary {
+    /// The name that programs ask for, such as `libnvrtc.so.12`.
+    pub name: String,
+    /// The file that the name leads to, if it is a link. Its name often has the full version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// What `dlopen` of the bare name gives, which may be a copy elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub found: Option<Found>,
+}
+
+impl ToolkitDir {
+    /// The file behind one of this folder's libraries.
+    pub fn file_of(&self, library: &ToolkitLibrary) -> String {
+        library.target.clone().unwrap_or_else(|| format!("{}/{}", self.path, library.name))
+    }
+}
+
+impl Image {
+    pub fn frameworks(&self) -> impl Iterator<Item = &Framework> {
+        self.python.iter().flat_map(|env| &env.frameworks)
+    }
+
+    /// The program's objects and every framework's.
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        let program = self.program.iter().flat_map(|program| &program.objects);
+        program.chain(self.frameworks().flat_map(|framework| &framework.objects))
+    }
+}
+
+/// The last component of a path.
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

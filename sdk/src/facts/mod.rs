@@ -1,0 +1,88 @@
+//! What a policy is told. Facts are raw, so that a recorded start can be judged again against
+//! another driver.
+//!
+//! Every struct ignores fields it does not know and every enum has a catch-all, which is how a
+//! compiled policy outlives upgrades.
+
+mod brand;
+mod container;
+mod driver_set;
+mod host;
+mod image;
+
+pub use brand::*;
+pub use container::*;
+pub use driver_set::*;
+pub use host::*;
+pub use image::*;
+
+use crate::{Action, Finding};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Everything that a policy decides from, apart from its settings.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Input {
+    pub stage: Stage,
+    /// Today in UTC, as `YYYY-MM-DD`. A policy has no other clock.
+    pub date: String,
+    pub host: Host,
+    pub container: Container,
+    pub image: Image,
+    /// The host's driver set, the image's and the site's, usable or not.
+    pub driver_sets: Vec<DriverSet>,
+    /// The NVML symbols that the image imports and the host's NVML does not export. Absent for
+    /// a described host.
+    pub nvml_lacks: Option<Vec<String>>,
+    pub earlier: Earlier,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Stage {
+    /// The pass whose verdict counts.
+    #[default]
+    Start,
+    /// An early pass, made while variables can still be set. Only `set-env` actions are kept.
+    Variables,
+    #[serde(other)]
+    Unknown,
+}
+
+/// What the enforcing policies before this one decided.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Earlier {
+    pub findings: Vec<Finding>,
+    pub actions: Vec<Action>,
+}
+
+impl Input {
+    /// The GPUs that this container gets.
+    pub fn gpus(&self) -> impl Iterator<Item = &Gpu> + Clone {
+        self.host.gpus.iter().filter(|gpu| self.container.gpus.contains(&gpu.index))
+    }
+
+    /// A variable of the container, if it is set and on the allow-list.
+    pub fn env(&self, name: &str) -> Option<&str> {
+        self.container.env.get(name).map(String::as_str)
+    }
+
+    pub fn driver_set(&self, id: &SetId) -> Option<&DriverSet> {
+        self.driver_sets.iter().find(|set| set.id == *id)
+    }
+
+    pub fn host_set(&self) -> Option<&DriverSet> {
+        self.driver_sets.iter().find(|set| set.id.source == Source::Host)
+    }
+
+    /// The set that an earlier policy chose.
+    pub fn chosen_set(&self) -> Option<&DriverSet> {
+        self.earlier.actions.iter().find_map(|action| match action {
+            Action::UseDriver { set } => self.driver_set(set),
+            _ => None,
+        })
+    }
+}
