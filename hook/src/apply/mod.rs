@@ -1,0 +1,66 @@
+//! Carries out a plan, inside the container's mount namespace and before its root is switched.
+
+mod bind;
+mod driver;
+mod extras;
+mod loader_cache;
+mod mounter;
+pub mod namespace;
+
+pub use mounter::has_run;
+
+use crate::container::{Process, Spec};
+use crate::host::Node;
+use crate::image::Inspection;
+use crate::plan::Plan;
+use anyhow::{Context, Result};
+use cudagate_sdk::Capability;
+use loader_cache::Additions;
+use mounter::Mounter;
+use rustix::fs::{Mode, OFlags};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+/// The container that a plan is for.
+pub struct Target<'a> {
+    pub spec: &'a Spec,
+    pub process: &'a Process,
+    pub capabilities: &'a [Capability],
+    pub inspection: &'a Inspection,
+    pub node: &'a Node,
+    /// Who the container's root is to this process, if that is someone else.
+    pub owner: Option<namespace::Owner>,
+    /// Whether another hook runs after this one, and may rebuild the loader's cache.
+    pub hooks_follow: bool,
+    /// Whether NVIDIA's legacy hook is among them. It fails on mount points that are taken.
+    pub toolkit_follows: bool,
+}
+
+pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<()> {
+    let reader = &target.inspection.loader.reader;
+    reader.root.renew();
+    let _owner = target.owner.map(namespace::act_as).transpose()?;
+    let mut mounter = Mounter::new(reader, target.spec)?;
+    let mut additions = Additions::default();
+
+    driver::provide(plan, target, &mut mounter, &mut additions)?;
+    if !target.toolkit_follows {
+        extras::provide(plan, target, &mut mounter)?;
+    }
+    for mount in plan.mounts() {
+        let mounted = open_granted(&mount.source).and_then(|source| mounter.mount(&source, &mount.destination, bind::Access::ReadOnly));
+        mounted.with_context(|| format!("cannot mount {} at {}", mount.source.display(), mount.destination))?;
+    }
+    loader_cache::update(plan, target, &mut mounter, additions).context("cannot update the loader's cache")?;
+    mounter.finish()
+}
+
+/// The plan's path has no links in it, so a link there now was put there since the check.
+fn open_granted(source: &Path) -> Result<OwnedFd> {
+    let host = pathrs::Root::open("/")?.with_resolver_flags(pathrs::flags::ResolverFlags::NO_SYMLINKS);
+    Ok(host.resolve(source)?.into())
+}
+
+fn open_host(path: &Path, flags: OFlags) -> Result<OwnedFd> {
+    rustix::fs::open(path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).with_context(|| format!("cannot open {}", path.display()))
+}

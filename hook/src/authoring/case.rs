@@ -1,0 +1,180 @@
+//! Declarative test cases: a host, an image, and what the policy should make of them.
+
+use super::sketch::{self, FileSketch};
+use crate::config::{Config, Document, Grants, Origin, PolicyConfig};
+use crate::container::{Container, Env, Names, Process};
+use crate::engine::{Answers, Engine, Policy};
+use crate::host::{GpuDescription, Node};
+use crate::image::{ImageRoot, Reader};
+use crate::pipeline::Site;
+use crate::plan::{Judgement, Outcome, Panel, Sources, Verdict};
+use crate::record::replay::{Recorded, Supposing};
+use crate::{files, fleet, record};
+use anyhow::{Context, Result, bail, ensure};
+use cudagate_sdk::{Input, Pattern, Severity, Source, Version};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+struct Keys {
+    name: Option<String>,
+    driver: Option<Version>,
+    gpus: Vec<GpuDescription>,
+    /// A saved probe.
+    host: Option<PathBuf>,
+    /// The site's compat store, with a folder for each package.
+    store: BTreeMap<String, FileSketch>,
+    /// A file of decision-log lines, of which the last stands for both host and image.
+    record: Option<PathBuf>,
+    image: Option<String>,
+    command: Vec<String>,
+    env: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    files: BTreeMap<String, FileSketch>,
+    date: Option<String>,
+    /// Run the bundled policies too.
+    with_bundled: bool,
+    /// Every grant, if left out.
+    grants: Option<Grants>,
+    /// Taken from the document, for the policy's own schema to shape.
+    settings: serde_json::Map<String, serde_json::Value>,
+    expect: Option<Expectation>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Expectation {
+    verdict: Verdict,
+    driver: Option<Source>,
+    /// All the warnings and rejections, and any notes that must be there.
+    codes: Option<BTreeSet<String>>,
+    /// All the actions, as `check` prints them.
+    actions: Option<BTreeSet<String>>,
+    /// Text that some finding's message, fix or details must have.
+    #[serde(default)]
+    mentions: Vec<String>,
+}
+
+pub struct Case {
+    pub name: String,
+    document: Document,
+    keys: Keys,
+    folder: PathBuf,
+}
+
+/// One thing that is not as expected.
+pub struct Difference {
+    pub what: &'static str,
+    pub expected: String,
+    pub actual: String,
+}
+
+/// Reads `FOLDER/cases/*.toml`.
+pub fn load(folder: &Path) -> Result<Vec<Case>> {
+    let (folder, mut cases) = (folder.join("cases"), Vec::new());
+    let is_case_file = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) && !files::name(path).starts_with('.');
+    for path in files::list(&folder).into_iter().filter(is_case_file) {
+        let (defaults, tables) = Document::open(&path)?.split_off("case");
+        ensure!(tables.is_some(), "{} has no `[[case]]` table", path.display());
+        for (number, table) in (1..).zip(tables.iter().flat_map(Document::items)) {
+            let document = table.over(&defaults, &["env", "annotations", "files", "store"]);
+            let keys: Keys = document.read()?;
+            ensure!(keys.expect.is_some(), table.mistake("this case has no `expect`"));
+            let name = keys.name.clone().unwrap_or_else(|| format!("{} {number}", files::name(&path)));
+            cases.push(Case { name, document, keys, folder: folder.clone() });
+        }
+    }
+    Ok(cases)
+}
+
+impl Case {
+    /// Runs the module that `origin` names through the production engine.
+    pub fn run(&self, engine: &Engine, name: &str, origin: &Origin, module: &Policy) -> Result<(Judgement, Vec<Difference>)> {
+        let settings = self.document.get("settings").cloned().unwrap_or_default();
+        let tested = PolicyConfig::new(name, origin.clone(), Some(self.keys.grants.clone().unwrap_or_else(Grants::everything)), settings);
+        let mut configs = if self.keys.with_bundled { Config::default().policies } else { Vec::new() };
+        match configs.iter_mut().find(|config| config.name == name) {
+            Some(config) => *config = tested,
+            None => configs.push(tested),
+        }
+        let panel = Panel::load_with(&configs, |config| if config.name == name { module.clone().configure(&config.settings) } else { Policy::load(engine, config) })?;
+
+        let scratch = tempfile::tempdir()?;
+        let (mut input, answers) = self.stage(scratch.path())?;
+        input.date = self.keys.date.clone().unwrap_or(input.date);
+        let judgement = panel.judge(&input, answers, Sources::Elsewhere);
+        let store = format!("{}/store", scratch.path().canonicalize()?.display());
+        let differences = self.keys.expect.iter().flat_map(|expect| expect.compare(&judgement.outcome, &store)).collect();
+        Ok((judgement, differences))
+    }
+
+    fn stage(&self, scratch: &Path) -> Result<(Input, Rc<dyn Answers>)> {
+        let keys = &self.keys;
+        if let Some(path) = &keys.record {
+            let mut last = None;
+            record::read(&self.folder.join(path), |record, _| Ok(last = Some(record)))?;
+            let record = last.with_context(|| format!("{} holds no record; make it with `cudagate log --json --last 1`", path.display()))?;
+            return Ok((Supposing { driver: keys.driver.clone(), store: None }.input(&record.input), Recorded::of(&record)));
+        }
+        let mut node = match (&keys.host, &keys.driver) {
+            (Some(path), driver) => driver.iter().fold(Node::open(&self.folder.join(path))?, Node::with_driver),
+            (None, Some(driver)) if !keys.gpus.is_empty() => Node::describe(driver, &keys.gpus),
+            _ => bail!(self.document.mistake("a case needs `driver` and `gpus`, or `host`, or `record`")),
+        };
+        let (rootfs, store) = (scratch.join("rootfs"), scratch.join("store"));
+        for (folder, files) in [(&rootfs, &keys.files), (&store, &keys.store)] {
+            files::create_folders(folder)?;
+            sketch::draw(files, folder, &self.folder)?;
+        }
+        if !keys.store.is_empty() {
+            node.use_store(&[store]);
+            ensure!(node.store_problems.is_empty(), node.store_problems.join("; "));
+        }
+        let env = Env::parse(keys.env.iter().map(|(name, value)| format!("{name}={value}")));
+        let container = Container {
+            names: Names { image: keys.image.clone(), ..Names::default() },
+            process: Process { args: keys.command.clone(), env, ..Process::default() },
+            annotations: keys.annotations.clone(),
+            ..Container::default()
+        };
+        // What a case spells out, it means the policy to see.
+        let mut config = Config::default();
+        (config.expose_env, config.expose_annotations) = (vec![Pattern::new("*")], vec![Pattern::new("*")]);
+        let reader = Reader::new(ImageRoot::open(&rootfs)?, Rc::default());
+        let mut input = Site::isolated(config).gather(&node, &container, reader.clone()).input;
+        input.container.gpus = fleet::assigned(&container, &node);
+        Ok((input, reader))
+    }
+}
+
+impl Expectation {
+    /// `store` is where the case's compat store happened to be, which reads as `/store`.
+    fn compare(&self, outcome: &Outcome, store: &str) -> Vec<Difference> {
+        let list = |items: &BTreeSet<String>| if items.is_empty() { "none".into() } else { Vec::from_iter(items.iter().cloned()).join(", ") };
+        let findings = || outcome.findings.iter().map(|reported| &reported.finding);
+        let mut pairs = vec![("verdict", self.verdict.to_string(), outcome.verdict.to_string())];
+        if let Some(source) = self.driver {
+            pairs.push(("driver", source.to_string(), outcome.driver.as_ref().map_or("none".into(), |driver| driver.source.to_string())));
+        }
+        if let Some(codes) = &self.codes {
+            let actual = findings().filter(|finding| finding.severity > Severity::Info || codes.contains(&finding.code));
+            pairs.push(("codes", list(codes), list(&actual.map(|finding| finding.code.clone()).collect())));
+        } else if let Some(failure) = findings().find(|finding| finding.code == "policy-error") {
+            // A policy that crashes also rejects, and must not pass for that.
+            pairs.push(("codes", "no policy-error".into(), failure.code.clone()));
+        }
+        if let Some(actions) = &self.actions {
+            pairs.push(("actions", list(actions), list(&outcome.actions.iter().map(|done| done.action.to_string().replace(store, "/store")).collect())));
+        }
+        for text in &self.mentions {
+            if !findings().flat_map(|finding| [&finding.message].into_iter().chain(&finding.fix).chain(&finding.details)).any(|line| line.contains(text)) {
+                pairs.push(("mention", text.clone(), "no finding has it".into()));
+            }
+        }
+        pairs.into_iter().filter(|(_, expected, actual)| expected != actual).map(|(what, expected, actual)| Difference { what, expected, actual }).collect()
+    }
+}

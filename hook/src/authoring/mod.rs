@@ -1,0 +1,6 @@
+//! Writing, testing and installing policies.
+
+pub mod case;
+pub mod project;
+pub mod registry;
+pub mod sketch;

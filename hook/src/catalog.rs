@@ -1,0 +1,124 @@
+//! The files that make up NVIDIA's driver, and the capabilities that ask for each.
+
+use cudagate_sdk::Capability::{self, Compute, Display, Graphics, Ngx, Utility, Video};
+use cudagate_sdk::Version;
+
+pub const LIBCUDA: &str = "libcuda.so.1";
+pub const NVML: &str = "libnvidia-ml.so.1";
+pub const JIT: &str = "libnvidia-ptxjitcompiler.so.1";
+
+/// The libraries that a driver set brings, when they lie beside its libcuda.
+pub const SET_MEMBERS: [&str; 10] = [
+    "libcuda",
+    "libnvidia-ptxjitcompiler",
+    "libnvidia-nvvm",
+    "libnvidia-nvvm70",
+    "libnvidia-gpucomp",
+    "libnvidia-tileiras",
+    "libcudadebugger",
+    "libnvidia-fatbinaryloader",
+    "libnvidia-pkcs11",
+    "libnvidia-pkcs11-openssl3",
+];
+
+const LIBRARIES: [(&[Capability], &[&str]); 8] = [
+    (&[Utility], &["libnvidia-ml", "libnvidia-cfg", "libnvidia-nscq"]),
+    // The video libraries and OptiX are built on libcuda.
+    (&[Compute, Video], &SET_MEMBERS),
+    (&[Compute], &["libnvidia-opencl", "libnvidia-compiler"]),
+    (&[Compute, Graphics], &["libnvidia-allocator"]),
+    (&[Graphics], &["libnvidia-gpucomp"]),
+    (&[Video], &["libvdpau_nvidia", "libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow"]),
+    (&[Ngx], &["libnvidia-ngx"]),
+    (
+        &[Graphics, Display],
+        &[
+            "libnvidia-eglcore", "libnvidia-glcore", "libnvidia-tls", "libnvidia-glsi", "libnvidia-fbc",
+            "libnvidia-ifr", "libnvidia-rtcore", "libnvidia-glvkspirv", "libnvidia-cbl", "libnvoptix",
+            "libGLX_nvidia", "libEGL_nvidia", "libGLESv2_nvidia", "libGLESv1_CM_nvidia",
+        ],
+    ),
+];
+
+pub const PROGRAMS: [(Capability, &str); 6] = [
+    (Utility, "nvidia-smi"),
+    (Utility, "nvidia-debugdump"),
+    (Utility, "nvidia-persistenced"),
+    (Utility, "nv-fabricmanager"),
+    (Compute, "nvidia-cuda-mps-control"),
+    (Compute, "nvidia-cuda-mps-server"),
+];
+
+/// Data files: where each goes in a container, below `/usr/share` or `/etc`.
+pub const DATA: [(Capability, &str); 6] = [
+    (Graphics, "/usr/share/glvnd/egl_vendor.d/10_nvidia.json"),
+    (Graphics, "/usr/share/vulkan/icd.d/nvidia_icd.json"),
+    (Graphics, "/usr/share/vulkan/implicit_layer.d/nvidia_layers.json"),
+    (Graphics, "/usr/share/nvidia/nvoptix.bin"),
+    (Graphics, "/usr/share/vulkansc/icd.d/nvidia_icd_vksc.json"),
+    (Compute, "/etc/OpenCL/vendors/nvidia.icd"),
+];
+
+/// Sockets and pipe folders, which keep their paths.
+pub const SOCKETS: [(Capability, &str); 3] = [
+    (Utility, "/run/nvidia-persistenced/socket"),
+    (Utility, "/run/nvidia-fabricmanager/socket"),
+    (Compute, "/tmp/nvidia-mps"),
+];
+
+/// Splits `libcuda.so.580.95.05` into `libcuda` and `580.95.05`.
+pub fn split(file_name: &str) -> Option<(&str, &str)> {
+    file_name.split_once(".so.").or_else(|| Some((file_name.strip_suffix(".so")?, "")))
+}
+
+pub fn stem(file_name: &str) -> &str {
+    split(file_name).map_or(file_name, |(stem, _)| stem)
+}
+
+/// The driver version in a file's name. A soname's number is not one.
+pub fn version_in(file_name: &str) -> Option<Version> {
+    let version: Version = split(file_name)?.1.parse().ok()?;
+    (version.major() >= 100).then_some(version)
+}
+
+pub fn is_driver_library(file_name: &str) -> bool {
+    LIBRARIES.iter().any(|(_, stems)| stems.contains(&stem(file_name)))
+}
+
+pub fn is_wanted(file_name: &str, capabilities: &[Capability]) -> bool {
+    LIBRARIES.iter().any(|(asking, stems)| stems.contains(&stem(file_name)) && asking.iter().any(|c| capabilities.contains(c)))
+}
+
+/// Whether a file belongs to the set of that version. nvvm70 is the same file in every release.
+pub fn is_member(file_name: &str, version: &Version) -> bool {
+    match split(file_name) {
+        Some(("libnvidia-nvvm70", "4")) => true,
+        Some((stem, suffix)) => SET_MEMBERS.contains(&stem) && suffix == version.as_str(),
+        None => false,
+    }
+}
+
+/// The names, besides its soname, by which programs open a library.
+pub fn aliases(soname: &str) -> &'static [&'static str] {
+    match soname {
+        LIBCUDA => &["libcuda.so"],
+        NVML => &["libnvidia-ml.so"],
+        "libnvidia-opticalflow.so.1" => &["libnvidia-opticalflow.so"],
+        "libnvcuvid.so.1" => &["libnvcuvid.so"],
+        "libnvidia-encode.so.1" => &["libnvidia-encode.so"],
+        "libGLX_nvidia.so.0" => &["libGLX_indirect.so.0"],
+        _ => &[],
+    }
+}
+
+/// Debian's name for this machine's library folders.
+pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
+
+/// The soname of a driver library whose file does not state one.
+pub fn usual_soname(file_name: &str) -> String {
+    match stem(file_name) {
+        "libnvidia-nvvm" => "libnvidia-nvvm.so.4".into(),
+        stem @ ("libcuda" | "libnvidia-ml" | "libnvidia-ptxjitcompiler" | "libcudadebugger") => format!("{stem}.so.1"),
+        _ => file_name.into(),
+    }
+}

@@ -1,0 +1,124 @@
+use super::{Exit, matrix, output, report};
+use crate::config::{ConfigFile, Mode};
+use crate::fleet::{self, Group, LowestDriver, Overrides, Target};
+use crate::host::{GpuDescription, Node};
+use crate::pipeline::Site;
+use crate::plan::{Outcome, Panel, Run, Sources, Verdict};
+use anyhow::Result;
+use cudagate_sdk::{Input, Version};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("target").required(true).multiple(true),
+    after_help = "Exit status: 0 if it starts, 1 if it is refused, 2 if that could not be decided.\nSeveral images or hosts give one table."
+)]
+pub struct Arguments {
+    /// An image in podman or docker, an OCI layout, or an OCI or `docker save` archive
+    #[arg(group = "target", value_name = "IMAGE")]
+    images: Vec<String>,
+    /// An unpacked root filesystem
+    #[arg(long, group = "target", value_name = "DIR")]
+    rootfs: Vec<PathBuf>,
+    /// An OCI runtime bundle
+    #[arg(long, group = "target", value_name = "DIR")]
+    bundle: Vec<PathBuf>,
+    /// Set a variable in the container
+    #[arg(long, short, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<String>,
+    /// The image's name, for rules and waivers
+    #[arg(long, value_name = "NAME")]
+    image_name: Option<String>,
+    /// Judge on a saved `probe --json`, or on each in a folder
+    #[arg(long, value_name = "FILE|DIR")]
+    host: Vec<PathBuf>,
+    /// Judge on this driver version, with the GPUs of --gpu or else those of --host
+    #[arg(long, value_name = "VERSION")]
+    driver: Option<Version>,
+    /// A GPU of the described host, such as sm_90:nvidia or sm_89:geforce:24G
+    #[arg(long, value_name = "ARCH:BRAND", requires = "driver", conflicts_with = "host")]
+    gpu: Vec<GpuDescription>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Show each policy's decision, questions, log and time; with --json, also its input
+    #[arg(long)]
+    explain: bool,
+    /// The container's command
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+fn variable(text: &str) -> Result<String, &'static str> {
+    text.split_once('=').filter(|(name, _)| !name.is_empty()).map(|_| text.to_owned()).ok_or("expected NAME=VALUE")
+}
+
+#[derive(serde::Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    outcome: &'a Outcome,
+    lowest_driver: &'a LowestDriver,
+    /// The hook's mode. The verdict is the one that `enforce` gives.
+    mode: Mode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policies: Option<&'a [Run]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<Input>,
+}
+
+pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
+    let site = Site::new(config.load()?);
+    let engine = site.engine()?;
+    let panel = Panel::load(&engine, &site.config.policies)?;
+    let chooser = panel.only("driver");
+    let hosts = hosts(&site, &arguments)?;
+    let sources = if arguments.host.is_empty() && arguments.driver.is_none() { Sources::Here } else { Sources::Elsewhere };
+    let targets: Vec<_> = (arguments.images.into_iter().map(Target::Image))
+        .chain(arguments.rootfs.into_iter().map(Target::Rootfs))
+        .chain(arguments.bundle.into_iter().map(Target::Bundle))
+        .collect();
+    let overrides = Overrides { env: arguments.env, command: arguments.command, image_name: arguments.image_name };
+    if targets.len() > 1 || arguments.host.len() > 1 || arguments.host.iter().any(|path| path.is_dir()) {
+        let fleet = matrix::Fleet { site: &site, panel: &panel, chooser: &chooser, hosts: &hosts, sources };
+        return fleet.run(&targets, &overrides, arguments.json);
+    }
+
+    let node = &hosts[0].node;
+    let subject = targets[0].open(&site, node, &overrides)?;
+    let judgement = subject.judge(&panel, node, sources);
+    let (outcome, lowest_driver) = (&judgement.outcome, &subject.lowest_driver(&chooser, node));
+    if arguments.json {
+        let (policies, input) = arguments.explain.then(|| (&judgement.runs[..], subject.input_on(node))).unzip();
+        output::print_json(&Report { outcome, lowest_driver, mode: site.config.mode, policies, input })?;
+    } else {
+        report::outcome(&targets[0].name(), node, outcome, lowest_driver)?;
+        if arguments.explain {
+            report::runs(&judgement.runs)?;
+        }
+        if site.config.mode != Mode::Enforce {
+            output::say(format!("The hook's mode is `{}`, so it would only add the host's driver.", site.config.mode))?;
+        }
+        if sources == Sources::Here && node.host.gpus.is_empty() {
+            output::remark("to judge for another machine, pass --host FILE, or --driver and --gpu");
+        }
+    }
+    Ok(Exit::unless(outcome.verdict == Verdict::Reject))
+}
+
+fn hosts(site: &Site, arguments: &Arguments) -> Result<Vec<Group>> {
+    let mut groups = match (&arguments.driver, arguments.host.is_empty()) {
+        (driver, false) => {
+            let suppose = |Group { names, node }| Group { names, node: driver.iter().fold(node, Node::with_driver) };
+            return Ok(fleet::read_hosts(&arguments.host)?.into_iter().map(suppose).collect());
+        }
+        (Some(driver), true) => {
+            anyhow::ensure!(!arguments.gpu.is_empty(), "--driver needs --gpu, as in `--gpu sm_90:nvidia`, or --host");
+            let mut node = Node::describe(driver, &arguments.gpu);
+            node.use_store(&site.config.compat_store);
+            vec![Group { names: vec!["described".into()], node }]
+        }
+        (None, true) => vec![Group { names: vec!["this machine".into()], node: site.probe() }],
+    };
+    groups[0].node.store_problems.drain(..).for_each(|problem| output::remark(&problem));
+    Ok(groups)
+}

@@ -1,0 +1,49 @@
+use super::Exit;
+use crate::config::ConfigFile;
+use crate::container::HookStage;
+use crate::runtime::{hook, variables};
+use anyhow::Result;
+use std::ffi::OsString;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The stage that the hook is registered at
+    #[arg(value_enum, ignore_case = true, default_value = "prestart")]
+    stage: Stage,
+    /// Treat the container as a GPU container, whatever device nodes it has
+    #[arg(long)]
+    gpu: bool,
+    /// The last NVIDIA_DISABLE_REQUIRE was set by cudagate-runtime
+    #[arg(long, hide = true)]
+    lifted_require: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "camelCase")]
+enum Stage {
+    Prestart,
+    CreateRuntime,
+    CreateContainer,
+    /// podman's stage for editing the configuration; sets variables
+    Precreate,
+}
+
+pub fn run(config: &ConfigFile, Arguments { stage, gpu, lifted_require }: Arguments) -> Result<Exit> {
+    let stage = match stage {
+        Stage::Prestart => HookStage::Prestart,
+        Stage::CreateRuntime => HookStage::CreateRuntime,
+        Stage::CreateContainer => HookStage::CreateContainer,
+        Stage::Precreate => return variables::precreate(config).map(|()| Exit::Success),
+    };
+    Ok(hook::run(config, hook::Options { stage, gpu, lifted_require }))
+}
+
+/// Under NVIDIA's hook's name. The wrapper takes this entry out, so getting here means that the
+/// container was not started through it.
+pub fn stand_in(arguments: &[OsString]) -> Result<Exit> {
+    anyhow::ensure!(
+        arguments.iter().any(|argument| argument == "poststart" || argument == "poststop"),
+        "--gpus is served by cudagate's runtime, and this container has another; pass --runtime=cudagate, or make that docker's default-runtime"
+    );
+    Ok(Exit::Success)
+}

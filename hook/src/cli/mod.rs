@@ -1,0 +1,140 @@
+//! The command line: one file for each subcommand.
+
+mod cdi;
+mod check;
+mod doctor;
+mod explain;
+mod generate;
+mod hook;
+mod install;
+mod log;
+mod matrix;
+mod output;
+mod policy;
+mod probe;
+mod replay;
+mod report;
+
+use crate::config::ConfigFile;
+use crate::runtime::{self, wrapper};
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// How a command ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Success = 0,
+    /// The command worked, and its answer is no.
+    Negative = 1,
+    Malfunction = 2,
+}
+
+impl Exit {
+    fn unless(negative: bool) -> Self {
+        if negative { Self::Negative } else { Self::Success }
+    }
+}
+
+impl From<Exit> for std::process::ExitCode {
+    fn from(exit: Exit) -> Self {
+        (exit as u8).into()
+    }
+}
+
+/// Makes CUDA images run on this node's GPUs, or refuses them with the fix
+#[derive(Parser)]
+#[command(name = "cudagate", version, max_term_width = 100)]
+struct Cli {
+    /// The configuration [default: /etc/cudagate/config.toml]
+    #[arg(long, global = true, value_name = "FILE", display_order = 100)]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show this node's driver, GPUs and compat packages
+    Probe(probe::Arguments),
+    /// Say what would happen to an image, and change nothing
+    Check(check::Arguments),
+    /// Explain a finding's code
+    Explain(explain::Arguments),
+    /// Check the node and the installation; exits 1 if the node is unfit
+    Doctor(doctor::Arguments),
+    /// Register cudagate with a container engine
+    Install(install::Arguments),
+    /// Undo `install`
+    Uninstall(install::Arguments),
+    /// Write a CDI specification
+    #[command(subcommand)]
+    Cdi(cdi::Command),
+    /// Write, test and install policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Show recorded decisions
+    Log(log::Arguments),
+    /// Judge recorded starts again, and list what changes
+    Replay(replay::Arguments),
+    /// The OCI hook; takes the container's state on standard input
+    Hook(hook::Arguments),
+    /// Wrap runc or crun; the same as cudagate-runtime
+    Runtime {
+        /// The real runtime's arguments, after `--`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Generate { folder: PathBuf },
+    /// The probe's child
+    #[command(hide = true)]
+    ProbeLibrary { api: crate::host::child::Api, library: PathBuf },
+}
+
+pub fn run(arguments: Vec<OsString>) -> Exit {
+    let name = arguments.first().map_or("", |path| crate::files::name(Path::new(path)));
+    let result = match name {
+        runtime::WRAPPER => Ok(wrap(&ConfigFile::default(), &arguments[1..])),
+        runtime::LEGACY_HOOK => hook::stand_in(&arguments[1..]),
+        _ => dispatch(Cli::parse_from(arguments)),
+    };
+    result.unwrap_or_else(|error| {
+        _ = writeln!(std::io::stderr(), "{}", error_line(&error));
+        Exit::Malfunction
+    })
+}
+
+fn dispatch(Cli { config, command }: Cli) -> Result<Exit> {
+    let config = &ConfigFile(config);
+    match command {
+        Command::Probe(arguments) => probe::run(config, arguments),
+        Command::Check(arguments) => check::run(config, arguments),
+        Command::Explain(arguments) => explain::run(arguments),
+        Command::Doctor(arguments) => doctor::run(config, arguments),
+        Command::Install(arguments) => install::install(config, arguments),
+        Command::Uninstall(arguments) => install::uninstall(arguments),
+        Command::Cdi(command) => cdi::run(config, command),
+        Command::Policy(command) => policy::run(config, command),
+        Command::Log(arguments) => log::run(config, arguments),
+        Command::Replay(arguments) => replay::run(config, arguments),
+        Command::Hook(arguments) => hook::run(config, arguments),
+        Command::Runtime { arguments } => Ok(wrap(config, &arguments)),
+        Command::Generate { folder } => generate::run(&folder),
+        Command::ProbeLibrary { api, library } => crate::host::child::serve(api, &library).map(|()| Exit::Success),
+    }
+}
+
+fn wrap(config: &ConfigFile, arguments: &[OsString]) -> Exit {
+    wrapper::run(config, arguments);
+    // runc's own status for a failure.
+    Exit::Negative
+}
+
+/// An error with its causes, on one line that is safe to show.
+pub(crate) fn error_line(error: &anyhow::Error) -> String {
+    format!("cudagate: {}", crate::text::printable(&crate::text::shorten(&format!("{error:#}"), 4000)))
+}

@@ -1,0 +1,59 @@
+use crate::authoring::{case, project};
+use crate::cache::Cache;
+use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, Table};
+use crate::cli::Exit;
+use crate::config::{Config, Origin};
+use crate::engine::{BUNDLED, Engine, Metadata, Policy};
+use anyhow::{Context, Result};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+    /// Test this .wasm file or bundled policy, such as `rules`, and build nothing
+    #[arg(long, value_name = "FILE|NAME")]
+    module: Option<PathBuf>,
+}
+
+pub fn run(Arguments { folder, module }: Arguments) -> Result<Exit> {
+    let cases = case::load(&folder)?;
+    if cases.is_empty() {
+        output::remark(&format!("there are no cases in {}, so nothing was tested", folder.join("cases").display()));
+        return Ok(Exit::Negative);
+    }
+    let origin = match BUNDLED.iter().find(|bundled| module.as_ref().is_some_and(|module| module.as_os_str() == bundled.name)) {
+        Some(bundled) => Origin::Bundled(bundled),
+        None => Origin::File { path: project::module(module.as_ref().unwrap_or(&folder))?, sha256: None },
+    };
+    let name = Metadata::read(&origin.read()?.0).with_context(|| origin.to_string())?.name;
+    let engine = Engine::new(Rc::new(Cache::open(&Config::default().cache_dir)))?;
+    let policy = Policy::open(&engine, &origin)?;
+
+    let mut failed = 0;
+    for case in &cases {
+        let (judgement, differences) = case.run(&engine, &name, &origin, &policy).with_context(|| format!("case `{}`", case.name))?;
+        let mut table = Table::default();
+        table.row([if differences.is_empty() { (GOOD, "ok  ") } else { (BAD, "FAIL") }, (PLAIN, &case.name)]);
+        table.print()?;
+        if differences.is_empty() {
+            continue;
+        }
+        failed += 1;
+        let mut table = Table::default();
+        for difference in &differences {
+            table.row([(BOLD, format!("      {}", difference.what)), (DIM, "expected".into()), (PLAIN, difference.expected.clone())]);
+            table.row([(PLAIN, ""), (DIM, "actual"), (BAD, &difference.actual)]);
+        }
+        for finding in judgement.outcome.findings.iter().map(|reported| &reported.finding) {
+            table.row([(DIM, "      found".into()), (DIM, finding.severity.to_string()), (PLAIN, format!("{}: {}", finding.code, finding.message))]);
+        }
+        for line in judgement.runs.iter().flat_map(|run| &run.trace.log) {
+            table.row([(DIM, "      logged"), (DIM, ""), (PLAIN, line)]);
+        }
+        table.print()?;
+    }
+    output::say(format!("{} passed, {failed} failed", cases.len() - failed))?;
+    Ok(Exit::unless(failed > 0))
+}

@@ -1,0 +1,150 @@
+use super::log::Selection;
+use super::output::{self, BOLD, PLAIN, Table, WARN, verdict_style};
+use super::{Exit, report};
+use crate::config::{self, ConfigFile, Document, Grants, Mode, Origin, PolicyConfig};
+use crate::engine::{Metadata, Policy};
+use crate::host::Node;
+use crate::pipeline::Site;
+use crate::plan::{Outcome, Panel, Verdict};
+use crate::record::replay::{self, Supposing};
+use anyhow::{Context, Result};
+use cudagate_sdk::{Severity, Source, Version};
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+#[command(after_help = "The policies are those of --config. Exit status: 1 if a start that ran would be refused.")]
+pub struct Arguments {
+    #[command(flatten)]
+    selection: Selection,
+    /// Suppose that the nodes had this driver
+    #[arg(long, value_name = "VERSION")]
+    driver: Option<Version>,
+    /// Suppose that they had this compat store
+    #[arg(long, value_name = "DIR")]
+    compat_store: Vec<PathBuf>,
+    /// Run this module in place of the policy of its name, or else last and with every grant
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// What counts as the same decision. Messages, and the host's version, are left out.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Essence {
+    verdict: Verdict,
+    /// `host`, or a compat set's source and version.
+    driver: Option<String>,
+    findings: BTreeSet<String>,
+    actions: BTreeSet<String>,
+}
+
+impl Essence {
+    fn of(outcome: &Outcome) -> Self {
+        let findings = outcome.findings.iter().filter(|found| found.finding.severity > Severity::Info && found.policy != crate::runtime::hook::SELF);
+        let starts = outcome.verdict != Verdict::Reject;
+        let driver = outcome.driver.as_ref().filter(|_| starts);
+        Self {
+            verdict: outcome.verdict,
+            driver: driver.map(|driver| if driver.source == Source::Host { "host".into() } else { format!("{} {}", driver.source, driver.version) }),
+            findings: findings.map(|found| format!("{} {}", found.finding.severity, found.finding.code)).collect(),
+            actions: outcome.actions.iter().filter(|_| starts).map(|attributed| attributed.action.to_string()).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Change {
+    image: String,
+    starts: usize,
+    before: Essence,
+    /// Absent if the record cannot answer a question that a policy now asks.
+    after: Option<Essence>,
+    reason: String,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    replayed: usize,
+    changed: usize,
+    unknown: usize,
+    /// Records of starts that failed before any policy ran.
+    undecided: usize,
+    changes: Vec<Change>,
+}
+
+pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
+    let site = Site::new(file.load()?);
+    let panel = panel(&site, &arguments.policy)?;
+    let other_config = file.0.is_some() && site.config.compat_store != [PathBuf::from(config::DEFAULT_STORE)];
+    let stores = Some(&arguments.compat_store).filter(|stores| !stores.is_empty()).or(other_config.then_some(&site.config.compat_store));
+    let mut store = Node::default();
+    store.use_store(stores.map_or(&[], Vec::as_slice));
+    store.store_problems.iter().for_each(|problem| output::remark(problem));
+    let supposing = Supposing { driver: arguments.driver, store: stores.map(|_| store.sets) };
+
+    let (mut report, mut changes) = (Report::default(), BTreeMap::new());
+    arguments.selection.visit(&site.config, |record, _| {
+        if record.policies.is_empty() && record.error.is_some() {
+            report.undecided += 1;
+            return Ok(());
+        }
+        report.replayed += 1;
+        let before = Essence::of(&record.outcome);
+        let (after, reason) = match replay::replay(&record, &panel, &supposing) {
+            Ok(judgement) => (Some(Essence::of(&judgement.outcome)), report::gist(&judgement.outcome)),
+            Err(question) => (None, format!("a policy now asks about {}, and the record has no answer", question.path)),
+        };
+        if after.as_ref() != Some(&before) {
+            *if after.is_some() { &mut report.changed } else { &mut report.unknown } += 1;
+            let (image, key) = (record.image(), (record.image(), before.clone(), after.clone()));
+            changes.entry(key).or_insert(Change { image, starts: 0, before, after, reason }).starts += 1;
+        }
+        Ok(())
+    })?;
+    report.changes = changes.into_values().collect();
+    if arguments.json { output::print_json(&report) } else { print(&report) }?;
+    let breaks = |change: &Change| change.before.verdict != Verdict::Reject && change.after.as_ref().is_some_and(|after| after.verdict == Verdict::Reject);
+    Ok(Exit::unless(report.changes.iter().any(breaks)))
+}
+
+fn panel(site: &Site, modules: &[PathBuf]) -> Result<Panel> {
+    let (engine, mut configs) = (site.engine()?, site.config.policies.clone());
+    let mut tried = Vec::new();
+    for path in modules {
+        let origin = Origin::File { path: path.clone(), sha256: None };
+        let name = Metadata::read(&origin.read()?.0).with_context(|| path.display().to_string())?.name;
+        configs.retain(|config| config.name != name || config.mode != Mode::Off);
+        match configs.iter_mut().find(|config| config.name == name) {
+            Some(config) => (config.origin, config.mode) = (origin, Mode::Enforce),
+            None => configs.push(PolicyConfig::new(&name, origin, Some(Grants::everything()), Document::default())),
+        }
+        tried.push(name);
+    }
+    // A module that is only being tried changes nothing, so it need not be root's.
+    Panel::load_with(&configs, |config| match tried.contains(&config.name) {
+        true => Policy::open(&engine, &config.origin)?.configure(&config.settings),
+        false => Policy::load(&engine, config),
+    })
+}
+
+fn print(report: &Report) -> Result<()> {
+    let mut table = Table::default();
+    for same_image in report.changes.chunk_by(|a, b| a.image == b.image) {
+        table.row([(BOLD, &same_image[0].image)]);
+        for Change { starts, before, after, reason, .. } in same_image {
+            let (style, now) = after.as_ref().map_or((WARN, "unknown"), |after| (verdict_style(after.verdict), report::word(after.verdict)));
+            let gone = after.iter().flat_map(|after| before.findings.difference(&after.findings).chain(before.actions.difference(&after.actions)));
+            let gone = gone.filter(|_| after.as_ref().is_some_and(|after| after.verdict != Verdict::Reject)).map(|item| format!("no longer {item}"));
+            let reasons: Vec<_> = Some(reason.clone()).filter(|reason| !reason.is_empty()).into_iter().chain(gone).collect();
+            table.row([(PLAIN, format!("  {}", output::count(*starts, "start"))), (style, format!("{} -> {now}", report::word(before.verdict))), (PLAIN, reasons.join("; "))]);
+        }
+        table.blank();
+    }
+    table.print()?;
+    let undecided = if report.undecided == 0 { String::new() } else { format!(" {} had failed before any decision.", report.undecided) };
+    output::say(format!("Replayed {}: {} changed, {} unknown.{undecided}", output::count(report.replayed, "start"), report.changed, report.unknown))
+}

@@ -1,0 +1,116 @@
+//! A decision, for a person.
+
+use super::output::{BOLD, DIM, PLAIN, Table, severity_style, verdict_style};
+use crate::fleet::LowestDriver;
+use crate::host::Node;
+use crate::plan::{Outcome, Run, Verdict};
+use anyhow::Result;
+use cudagate_sdk::{Action, Fault, Finding, Severity, Source};
+
+pub fn word(verdict: Verdict) -> &'static str {
+    ["runs", "repaired", "refused"][verdict as usize]
+}
+
+/// `driver 550.90.07, 8 x sm_90`
+pub fn host(node: &Node) -> String {
+    let driver = node.host.driver.as_ref().map_or("no driver".into(), |driver| format!("driver {driver}"));
+    let kind = |gpu: &cudagate_sdk::Gpu| match gpu.name.as_str() {
+        "" => format!("sm_{}{} {}", gpu.compute_capability.major, gpu.compute_capability.minor, gpu.brand),
+        name => name.to_owned(),
+    };
+    let kinds: Vec<_> = node.host.gpus.iter().map(kind).collect();
+    let gpus = kinds.chunk_by(|a, b| a == b).map(|same| format!("{} x {}", same.len(), same[0]));
+    [driver].into_iter().chain(gpus).collect::<Vec<_>>().join(", ")
+}
+
+pub fn lowest(driver: &LowestDriver) -> String {
+    match driver {
+        LowestDriver::Any => "any driver".into(),
+        LowestDriver::From(version) => format!("driver {version} or newer"),
+        LowestDriver::NoneKnown => "more than any known driver gives".into(),
+    }
+}
+
+/// With what an image is repaired, or why it is refused, in a few words.
+pub fn gist(outcome: &Outcome) -> String {
+    if let Some(refusal) = outcome.at(Severity::Reject).next() {
+        return format!("{}: {}", refusal.finding.code, refusal.finding.message);
+    }
+    let mut parts = Vec::new();
+    for attributed in outcome.actions.iter().filter(|_| outcome.verdict == Verdict::Repair) {
+        match (&attributed.action, &outcome.driver) {
+            (Action::UseDriver { .. }, Some(driver)) if driver.source != Source::Host => parts.push(format!("{} compat {}", driver.source, driver.version)),
+            (Action::UseDriver { .. }, _) if outcome.findings.iter().any(|found| found.finding.code == "driver-file-replaced") => {
+                parts.push("the host's driver over the image's".into());
+            }
+            (Action::UseDriver { .. } | Action::Waive { .. }, _) => {}
+            (action, _) => parts.push(action.to_string()),
+        }
+    }
+    if parts.len() > 3 {
+        let more = parts.split_off(2).len();
+        parts.push(format!("{more} more"));
+    }
+    parts.extend(outcome.at(Severity::Warn).map(|warning| format!("warning {}", warning.finding.code)));
+    parts.join("; ")
+}
+
+fn finding(table: &mut Table, finding: &Finding, heading: &str) {
+    let fault = if finding.fault == Fault::Node { ", the node's fault" } else { "" };
+    table.row([(severity_style(finding.severity), finding.severity.to_string()), (BOLD, format!("{}{heading}{fault}", finding.code))]);
+    table.field("", &finding.message);
+    finding.details.iter().for_each(|line| table.row([(PLAIN, ""), (DIM, line)]));
+    finding.fix.iter().for_each(|fix| table.field("", format!("Fix: {fix}")));
+}
+
+pub fn outcome(name: &str, node: &Node, outcome: &Outcome, lowest_driver: &LowestDriver) -> Result<()> {
+    let mut table = Table::default();
+    table.row([(verdict_style(outcome.verdict).bold(), word(outcome.verdict)), (PLAIN, &format!("{name} on {}", host(node)))]);
+    if let Some(driver) = outcome.driver.as_ref().filter(|_| outcome.verdict != Verdict::Reject) {
+        table.field("libcuda", format!("the {}'s {} (CUDA {}), through {}", driver.source, driver.version, driver.cuda, driver.route));
+        if let Some(found) = driver.unrepaired.as_ref().filter(|_| outcome.verdict == Verdict::Repair) {
+            table.field("", format!("without the repair: {}, through {}", found.path, found.route));
+        } else if driver.source != Source::Host {
+            table.field("", "without the repair: the host's");
+        }
+    }
+    if *lowest_driver != LowestDriver::Any {
+        table.field("needs", format!("{}, without compat", lowest(lowest_driver)));
+    }
+    for attributed in outcome.actions.iter().filter(|_| outcome.verdict != Verdict::Reject) {
+        table.field("action", format!("{} (policy {})", attributed.action, attributed.policy));
+    }
+    let relevant = outcome.findings.iter().filter(|reported| outcome.verdict != Verdict::Reject || reported.finding.severity > Severity::Info);
+    for reported in relevant {
+        let note = match (&reported.waived, reported.audited) {
+            (Some(why), _) => format!(", waived {why}"),
+            (_, Some(severity)) => format!(", only audited: would {severity}"),
+            _ => String::new(),
+        };
+        table.blank();
+        finding(&mut table, &reported.finding, &format!(" (policy {}){note}", reported.policy));
+    }
+    table.print()
+}
+
+pub fn runs(runs: &[Run]) -> Result<()> {
+    let mut table = Table::default();
+    for run in runs {
+        table.blank();
+        let digest = run.sha256.as_deref().map_or("not loaded", |digest| &digest[..12]);
+        table.row([(BOLD, "policy"), (BOLD, &format!("{} ({}, {digest}), {:.2} ms", run.name, run.mode, run.micros as f64 / 1000.0))]);
+        for asked in &run.trace.questions {
+            let (ask, answer) = (format!("{:?}", asked.question.ask).to_lowercase(), serde_json::to_string(&asked.answer)?);
+            table.field("  asked", format!("{ask} {}: {}", asked.question.path, if answer == "{}" { "nothing".into() } else { crate::text::shorten(&answer, 300) }));
+        }
+        run.trace.log.iter().for_each(|line| table.field("  logged", line));
+        run.decision.actions.iter().for_each(|action| table.field("  action", action.to_string()));
+        for found in &run.decision.findings {
+            table.row([(severity_style(found.severity), format!("  {}", found.severity)), (PLAIN, format!("{}: {}", found.code, found.message))]);
+        }
+        if run.decision == cudagate_sdk::Decision::allow() {
+            table.row([(PLAIN, ""), (DIM, "no findings and no actions")]);
+        }
+    }
+    table.print()
+}

@@ -1,0 +1,69 @@
+//! What a policy, and so the decision log, gets to see of a container.
+
+use super::{Container, capabilities};
+use crate::config::Config;
+use crate::host::kernel;
+use crate::text;
+use cudagate_sdk::{Host, Pattern};
+use std::collections::BTreeMap;
+
+const ENV_PREFIXES: [&str; 3] = ["CUDA_", "NVIDIA_", "CUDAGATE_"];
+const ENV_NAMES: [&str; 9] = [
+    "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH",
+    "PYTHONHOME", "_CUDA_COMPAT_PATH",
+];
+/// `NVIDIA_API_KEY` has a listed prefix.
+const SECRET_WORDS: [&str; 8] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "URL", "PROXY"];
+
+const ANNOTATIONS: [&str; 8] = [
+    "io.kubernetes.cri.image-name",
+    "io.kubernetes.cri.sandbox-name",
+    "io.kubernetes.cri.sandbox-namespace",
+    "io.kubernetes.cri.container-name",
+    "io.kubernetes.cri-o.ImageName",
+    "io.kubernetes.pod.name",
+    "io.kubernetes.pod.namespace",
+    "io.kubernetes.container.name",
+];
+
+const MAX_ENTRIES: usize = 256;
+const MAX_VALUE: usize = 16 << 10;
+const MAX_TOTAL: usize = 256 << 10;
+
+fn is_listed_variable(name: &str) -> bool {
+    let secret = || SECRET_WORDS.iter().any(|word| name.to_ascii_uppercase().contains(word));
+    name.starts_with("NVIDIA_REQUIRE_")
+        || ENV_NAMES.contains(&name)
+        || (ENV_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !secret())
+}
+
+fn exposed(all: &BTreeMap<String, String>, listed: impl Fn(&str) -> bool, added: &[Pattern]) -> BTreeMap<String, String> {
+    let mut shown: Vec<_> = all.iter().filter(|(name, _)| name.len() < 256 && (listed(name) || added.iter().any(|pattern| pattern.matches(name)))).collect();
+    // A flood of variables must not push out the ones that the site asked for.
+    shown.sort_by_key(|(name, _)| !added.iter().any(|pattern| pattern.matches(name)));
+    let mut total = 0;
+    let shown = shown.into_iter().take(MAX_ENTRIES).map(|(name, value)| {
+        let value = text::shorten(value, if total < MAX_TOTAL { MAX_VALUE } else { 256 });
+        total += value.len();
+        (name.clone(), value.into_owned())
+    });
+    shown.collect()
+}
+
+impl Container {
+    pub fn facts(&self, config: &Config, host: &Host) -> cudagate_sdk::Container {
+        let given = |minor| self.devices.as_ref().is_none_or(|nodes| nodes.iter().any(|node| node.major == kernel::MAJOR && node.minor == minor));
+        cudagate_sdk::Container {
+            image: self.names.image.clone(),
+            program: self.process.args.first().map(|program| text::shorten(program, 4096).into_owned()),
+            env: exposed(&self.process.env.0, is_listed_variable, &config.expose_env),
+            annotations: exposed(&self.annotations, |name| ANNOTATIONS.contains(&name), &config.expose_annotations),
+            gpus: host.gpus.iter().filter(|gpu| given(gpu.minor)).map(|gpu| gpu.index).collect(),
+            devices: self.devices.clone(),
+            mounts: Vec::new(),
+            capabilities: capabilities(&self.process.env),
+            read_only: self.read_only,
+            site_disables_require: false,
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The parts of an OCI `config.json` that matter here.
+//!
+//! oci-spec's whole `Spec` refuses capabilities and seccomp actions that it does not know, which
+//! must not stop a container, so this is a narrow one made of its types.
+
+use super::{Container, Env, Names, Process, gpus};
+use crate::image::{ImagePath, ImageRoot};
+use anyhow::{Context, Result};
+use oci_spec::runtime::{Hook, LinuxDevice, Mount, Root};
+use serde::{Deserialize, Deserializer};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+/// Go writes an empty list as `null`.
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(value: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(value)?.unwrap_or_default())
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Spec {
+    root: Root,
+    #[serde(default, deserialize_with = "or_default")]
+    process: SpecProcess,
+    #[serde(default, deserialize_with = "or_default")]
+    pub mounts: Vec<Mount>,
+    #[serde(default, deserialize_with = "or_default")]
+    hooks: Hooks,
+    #[serde(default, deserialize_with = "or_default")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub linux: Linux,
+    #[serde(skip)]
+    pub bundle: PathBuf,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct SpecProcess {
+    args: Option<Vec<String>>,
+    env: Option<Vec<String>>,
+    cwd: Option<String>,
+    user: Option<User>,
+    capabilities: Option<Capabilities>,
+}
+
+#[derive(Debug, Deserialize)]
+struct User {
+    #[serde(default)]
+    uid: u32,
+}
+
+#[derive(Debug, Deserialize)]
+struct Capabilities {
+    bounding: Option<Vec<String>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Hooks {
+    prestart: Option<Vec<Hook>>,
+    create_runtime: Option<Vec<Hook>>,
+    create_container: Option<Vec<Hook>>,
+    start_container: Option<Vec<Hook>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Linux {
+    #[serde(default, deserialize_with = "or_default")]
+    pub devices: Vec<LinuxDevice>,
+    resources: Option<Resources>,
+    masked_paths: Option<Vec<String>>,
+    pub mount_label: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Resources {
+    devices: Option<Vec<DeviceRule>>,
+}
+
+#[derive(Debug, Deserialize)]
+struct DeviceRule {
+    #[serde(default)]
+    allow: bool,
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    major: Option<i64>,
+}
+
+/// The stages before the workload starts, in order.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HookStage {
+    #[default]
+    Prestart,
+    CreateRuntime,
+    CreateContainer,
+    StartContainer,
+}
+
+impl HookStage {
+    pub const ALL: [Self; 4] = [Self::Prestart, Self::CreateRuntime, Self::CreateContainer, Self::StartContainer];
+
+    pub fn key(self) -> &'static str {
+        ["prestart", "createRuntime", "createContainer", "startContainer"][self as usize]
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct HookEntry<'a> {
+    pub stage: HookStage,
+    pub hook: &'a Hook,
+}
+
+impl HookEntry<'_> {
+    /// Also under another name, as when it stands in for NVIDIA's hook.
+    pub fn is_cudagate(&self) -> bool {
+        let path = self.hook.path();
+        let same_file = || Some(crate::files::Identity::of(path)?.is_same_file(&crate::files::Identity::of(Path::new("/proc/self/exe"))?));
+        crate::files::name(path) == "cudagate" || same_file() == Some(true)
+    }
+
+    /// NVIDIA's prestart hook, which adds device nodes that the configuration does not list.
+    pub fn is_legacy_toolkit(&self) -> bool {
+        [crate::runtime::LEGACY_HOOK, "nvidia-container-toolkit"].contains(&crate::files::name(self.hook.path())) && !self.is_cudagate()
+    }
+
+    pub fn has_argument(&self, argument: &str) -> bool {
+        self.hook.args().iter().flatten().any(|found| found == argument)
+    }
+}
+
+impl Spec {
+    pub fn open(bundle: &Path) -> Result<Self> {
+        let path = bundle.join("config.json");
+        Self::parse(&crate::text::read(&path)?, bundle).with_context(|| format!("{} is not an OCI runtime configuration", path.display()))
+    }
+
+    pub fn parse(json: &str, bundle: &Path) -> Result<Self> {
+        Ok(Self { bundle: std::path::absolute(bundle)?, ..serde_json::from_str(json)? })
+    }
+
+    pub fn rootfs(&self) -> PathBuf {
+        self.bundle.join(self.root.path())
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.root.readonly() == Some(true)
+    }
+
+    pub fn env(&self) -> Env {
+        Env::parse(self.process.env.iter().flatten())
+    }
+
+    /// Takes back the last entry for a variable.
+    pub fn drop_last_variable(&mut self, name: &str) {
+        let entries = self.process.env.get_or_insert_default();
+        if let Some(index) = entries.iter().rposition(|entry| entry.split('=').next() == Some(name)) {
+            entries.remove(index);
+        }
+    }
+
+    /// In the order they run.
+    pub fn hooks(&self) -> impl Iterator<Item = HookEntry<'_>> {
+        let Hooks { prestart, create_runtime, create_container, start_container } = &self.hooks;
+        let stages = HookStage::ALL.into_iter().zip([prestart, create_runtime, create_container, start_container]);
+        stages.flat_map(|(stage, hooks)| hooks.iter().flatten().map(move |hook| HookEntry { stage, hook }))
+    }
+
+    /// Each bind mount's destination and source.
+    pub fn binds(&self) -> impl Iterator<Item = (ImagePath, PathBuf)> {
+        self.mounts.iter().filter_map(|mount| Some((ImagePath::from_spec(mount.destination()), self.bind_source(mount)?)))
+    }
+
+    pub fn bind_source(&self, mount: &Mount) -> Option<PathBuf> {
+        let is_bind = mount.typ().as_deref() == Some("bind") || mount.options().iter().flatten().any(|option| option == "bind" || option == "rbind");
+        mount.source().as_ref().filter(|_| is_bind).map(|source| self.bundle.join(source))
+    }
+
+    /// What NVIDIA's toolkit calls privileged.
+    pub fn has_sys_admin(&self) -> bool {
+        let bounding = self.process.capabilities.iter().flat_map(|capabilities| capabilities.bounding.iter().flatten());
+        bounding.into_iter().any(|capability| capability == "CAP_SYS_ADMIN")
+    }
+
+    /// Whether the engine gave it every device node, wanted or not.
+    pub fn gets_every_device(&self) -> bool {
+        let rules = self.linux.resources.as_ref().and_then(|resources| resources.devices.as_deref()).unwrap_or(&[]);
+        let for_all = |rule: &&DeviceRule| rule.major.is_none_or(|major| major < 0) && matches!(rule.kind.as_deref(), None | Some("a" | ""));
+        // Rootless containers have no device rules. There, only a privileged one has nothing masked.
+        let unmasked = rules.is_empty() && self.linux.masked_paths.as_ref().is_none_or(Vec::is_empty);
+        self.has_sys_admin() && rules.iter().rfind(for_all).map_or(unmasked, |rule| rule.allow)
+    }
+
+    /// The container's files as they will be, seen from outside and before the runtime has mounted anything.
+    pub fn preview(&self) -> Result<ImageRoot> {
+        let root = ImageRoot::open(&self.rootfs())?;
+        for mount in &self.mounts {
+            root.add_volume(&ImagePath::from_spec(mount.destination()), self.bind_source(mount).as_deref());
+        }
+        Ok(root)
+    }
+
+    pub fn container(&self, id: Option<&str>) -> Container {
+        let process = Process {
+            args: self.process.args.clone().unwrap_or_default(),
+            env: self.env(),
+            cwd: self.process.cwd.clone().unwrap_or_default(),
+            uid: self.process.user.as_ref().map_or(0, |user| user.uid),
+        };
+        Container {
+            names: Names::of(self, id),
+            process,
+            annotations: self.annotations.clone(),
+            mounts: self.binds().map(|(destination, _)| destination).collect(),
+            devices: Some(gpus::listed_nodes(self)),
+            read_only: self.is_read_only(),
+        }
+    }
+}

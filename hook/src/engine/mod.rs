@@ -1,0 +1,105 @@
+//! Loads and runs WebAssembly policies.
+
+mod metadata;
+mod policy;
+mod sandbox;
+
+pub use metadata::Metadata;
+pub use policy::{Policy, parse_decision};
+pub use sandbox::{Answers, Asked, Trace};
+
+use crate::cache::Cache;
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+use std::time::Duration;
+use wasmtime::{InstancePre, Linker, Module};
+
+/// A policy that is built into the binary.
+pub struct Bundled {
+    pub name: &'static str,
+    pub digest: &'static str,
+    pub wasm: &'static [u8],
+}
+
+impl std::fmt::Debug for Bundled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+pub static BUNDLED: [Bundled; 5] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
+
+/// How long to wait for another process that is compiling the same module.
+const COMPILE_PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn digest(wasm: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(wasm))
+}
+
+pub struct Engine {
+    linker: Linker<sandbox::State>,
+    cache: Rc<Cache>,
+    /// Differs between engines whose compiled code does.
+    flavour: u64,
+}
+
+impl Engine {
+    pub fn new(cache: Rc<Cache>) -> Result<Self> {
+        let mut config = wasmtime::Config::new();
+        config
+            .consume_fuel(true)
+            .max_wasm_stack(sandbox::MAX_STACK)
+            // A decision must replay exactly, on any CPU.
+            .cranelift_nan_canonicalization(true)
+            .relaxed_simd_deterministic(true)
+            // These only serve backtraces, and cost time on every load.
+            .native_unwind_info(false)
+            .generate_address_map(false)
+            .wasm_backtrace_max_frames(None);
+        let engine = wasmtime::Engine::new(&config).map_err(sandbox::error)?;
+        let mut hasher = DefaultHasher::new();
+        engine.precompile_compatibility_hash().hash(&mut hasher);
+        Ok(Self { linker: sandbox::linker(&engine)?, cache, flavour: hasher.finish() })
+    }
+
+    fn entry_name(&self, digest: &str) -> String {
+        format!("policy/{digest}-{:016x}", self.flavour)
+    }
+
+    pub fn is_precompiled(&self, digest: &str) -> bool {
+        self.cache.verified(&self.entry_name(digest)).is_some()
+    }
+
+    #[allow(unsafe_code, reason = "loads native code that this engine made")]
+    fn precompiled(&self, name: &str) -> Option<Module> {
+        let file = self.cache.verified(name)?;
+        // SAFETY: only a trusted user can have written the file, its checksum holds, and entries
+        // are replaced by rename and never changed in place.
+        unsafe { Module::deserialize_open_file(self.linker.engine(), file) }.ok()
+    }
+
+    /// The second value is whether it had to be compiled.
+    fn prepare(&self, wasm: &[u8], digest: &str) -> Result<(InstancePre<sandbox::State>, bool)> {
+        let name = self.entry_name(digest);
+        let (module, compiled) = match self.precompiled(&name) {
+            Some(module) => (module, false),
+            None => {
+                Metadata::read(wasm)?;
+                let _lock = self.cache.lock("compile", COMPILE_PATIENCE);
+                match self.precompiled(&name) {
+                    Some(module) => (module, false),
+                    None => (self.compile(wasm, &name)?, true),
+                }
+            }
+        };
+        Ok((sandbox::link(&self.linker, &module)?, compiled))
+    }
+
+    fn compile(&self, wasm: &[u8], name: &str) -> Result<Module> {
+        let module = Module::from_binary(self.linker.engine(), wasm).map_err(sandbox::error).context("it is not valid WebAssembly")?;
+        self.cache.store_bytes(name, module.serialize().map_err(sandbox::error)?);
+        Ok(module)
+    }
+}

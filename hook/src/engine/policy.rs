@@ -1,0 +1,115 @@
+//! A policy that is ready to be called: its module, and its settings as it takes them.
+
+use super::sandbox::{self, Answers, State, Trace};
+use super::{Engine, digest};
+use crate::config::{Document, Origin, PolicyConfig};
+use crate::trust;
+use anyhow::{Context, Result, ensure};
+use cudagate_sdk::guest::BadSettings;
+use cudagate_sdk::{Action, Decision};
+use serde_json::Value;
+use std::borrow::Cow;
+use std::rc::Rc;
+use wasmtime::InstancePre;
+
+const MAX_MODULE_SIZE: u64 = 32 << 20;
+
+#[derive(Clone)]
+pub struct Policy {
+    pub digest: String,
+    /// Whether it was compiled just now, and not taken from the cache.
+    pub compiled: bool,
+    module: InstancePre<State>,
+    settings: Rc<str>,
+}
+
+impl Origin {
+    /// The module and its digest.
+    pub fn read(&self) -> Result<(Cow<'static, [u8]>, String)> {
+        let (path, pinned) = match self {
+            Self::Bundled(bundled) => return Ok((bundled.wasm.into(), bundled.digest.into())),
+            Self::File { path, sha256 } => (path, sha256),
+        };
+        let unreadable = || format!("cannot read {}", path.display());
+        let file = path.metadata().with_context(unreadable)?;
+        ensure!(file.is_file() && file.len() <= MAX_MODULE_SIZE, "{self} is not a file of at most {} MiB", MAX_MODULE_SIZE >> 20);
+        let wasm = std::fs::read(path).with_context(unreadable)?;
+        let actual = digest(&wasm);
+        if let Some(pinned) = pinned.as_deref().map(|pinned| pinned.trim().trim_start_matches("sha256:")) {
+            ensure!(pinned.eq_ignore_ascii_case(&actual), "{self} has changed: its sha256 is {actual}, and {pinned} is pinned; install it again with `cudagate policy add`");
+        }
+        Ok((wasm.into(), actual))
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bundled(_) => f.write_str("the bundled module"),
+            Self::File { path, .. } => path.display().fmt(f),
+        }
+    }
+}
+
+impl Policy {
+    /// Loads a configured policy, from a file that root can trust.
+    pub fn load(engine: &Engine, config: &PolicyConfig) -> Result<Self> {
+        if let Origin::File { path, .. } = &config.origin {
+            trust::check_if_root(path)?;
+        }
+        let policy = Self::open(engine, &config.origin)?;
+        if config.settings.is_empty() { Ok(policy) } else { policy.configure(&config.settings) }
+    }
+
+    /// Loads a module, with empty settings.
+    pub fn open(engine: &Engine, origin: &Origin) -> Result<Self> {
+        let (wasm, digest) = origin.read()?;
+        let (module, compiled) = engine.prepare(&wasm, &digest).with_context(|| origin.to_string())?;
+        Ok(Self { digest, compiled, module, settings: "{}".into() })
+    }
+
+    /// `None` if the module lacks the export or wrote nothing.
+    fn optional<T: serde::de::DeserializeOwned>(&self, export: &str) -> Result<Option<T>> {
+        if self.module.module().get_export(export).is_none() {
+            return Ok(None);
+        }
+        let output = sandbox::call(&self.module, export, State::with_settings(self.settings.clone())).0;
+        let output = output.with_context(|| format!("{export} failed"))?;
+        (!output.is_empty()).then(|| serde_json::from_slice(&output).with_context(|| format!("{export} wrote bad JSON"))).transpose()
+    }
+
+    pub fn schema(&self) -> Result<Option<Value>> {
+        self.optional("cudagate_schema")
+    }
+
+    /// Checks settings against the module's schema, and then has the module check them.
+    pub fn configure(self, settings: &Document) -> Result<Self> {
+        let json = settings.shape(&self.schema()?.unwrap_or_default())?;
+        let policy = Self { settings: json.to_string().into(), ..self };
+        match policy.optional::<BadSettings>("cudagate_validate")? {
+            Some(bad) => Err(settings.locate(&bad)),
+            None => Ok(policy),
+        }
+    }
+
+    pub fn decide(&self, input: Rc<str>, answers: Rc<dyn Answers>, config: &PolicyConfig) -> (Result<Decision>, Trace) {
+        let state = State::with_settings(self.settings.clone()).with_input(input, answers, config.grants.read.clone());
+        let (output, trace) = sandbox::call(&self.module, sandbox::DECIDE, state);
+        (output.and_then(|output| parse_decision(&output)), trace)
+    }
+}
+
+pub fn parse_decision(output: &[u8]) -> Result<Decision> {
+    ensure!(!output.is_empty(), "it wrote no decision");
+    let json: serde_json::Map<String, Value> = serde_json::from_slice(output).context("its decision is not a JSON object")?;
+    // A misspelt `findings` would otherwise let everything pass.
+    if let Some(key) = json.keys().find(|key| !matches!(key.as_str(), "findings" | "actions")) {
+        anyhow::bail!("its decision has the unknown key `{key}`");
+    }
+    let json = Value::Object(json);
+    let decision: Decision = serde_path_to_error::deserialize(&json).context("its decision is malformed")?;
+    match decision.actions.iter().position(|action| *action == Action::Unknown) {
+        Some(index) => anyhow::bail!("it asked for the unknown action {}", json["actions"][index]["action"]),
+        None => Ok(decision),
+    }
+}

@@ -1,0 +1,139 @@
+//! The node: what the probe finds, or what a saved or described host says.
+
+pub mod child;
+mod cuda;
+mod described;
+mod driver_files;
+pub mod kernel;
+mod nvml;
+mod probe;
+mod store;
+
+pub use described::GpuDescription;
+pub use probe::{Freshness, probe};
+
+use crate::elf::Symbols;
+use crate::{catalog, text};
+use anyhow::{Result, ensure};
+use cudagate_sdk::{Attempt, DriverSet, Host, SetId, Source, Version};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+const FORMAT: u32 = 1;
+
+/// All that is known of a node. This is what `probe --json` prints and `--host` reads.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+pub struct Node {
+    pub format: u32,
+    #[serde(default)]
+    pub hostname: String,
+    #[serde(flatten)]
+    pub host: Host,
+    /// Why there are no GPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(default)]
+    pub driver_files: DriverFiles,
+    /// The host's own set, and then the compat store's.
+    #[serde(default)]
+    pub sets: Vec<SetFiles>,
+    /// What in the compat store could not be used at all.
+    #[serde(default)]
+    pub store_problems: Vec<String>,
+}
+
+/// The host's driver, apart from what its set says.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DriverFiles {
+    pub libraries: Vec<Library>,
+    pub programs: Vec<PathBuf>,
+    pub data: Vec<DataFile>,
+    pub firmware: Option<PathBuf>,
+    pub nvml_exports: Option<Symbols>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Library {
+    pub soname: String,
+    /// The file, with links resolved.
+    pub path: PathBuf,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DataFile {
+    pub path: PathBuf,
+    /// Where it belongs in a container.
+    pub destination: String,
+}
+
+/// A driver set on the host, with its files.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SetFiles {
+    #[serde(flatten)]
+    pub facts: DriverSet,
+    pub libraries: Vec<Library>,
+    pub exports: Option<Symbols>,
+}
+
+impl SetFiles {
+    fn new(source: Source, libcuda: &Path, version: Version, libraries: Vec<Library>) -> Self {
+        let elf = crate::elf::read_path(libcuda).unwrap_or_default();
+        let folder = libcuda.parent().unwrap_or(libcuda).display().to_string();
+        let facts = DriverSet {
+            id: SetId { source, path: folder },
+            version,
+            cuda: elf.note.as_ref().and_then(|note| note.cuda),
+            note: elf.note,
+            has_jit: libraries.iter().any(|library| library.soname == catalog::JIT),
+            has_nvml: source == Source::Host,
+            trial: Attempt::default(),
+            lacks: None,
+        };
+        Self { facts, libraries, exports: elf.exports }
+    }
+
+    fn libcuda(&self) -> Option<&Path> {
+        self.libraries.iter().find(|library| library.soname == catalog::LIBCUDA).map(|library| library.path.as_path())
+    }
+}
+
+impl Library {
+    /// `None` unless the file is a library for this machine.
+    fn at(path: &Path) -> Option<Self> {
+        let path = path.canonicalize().ok()?;
+        let soname = crate::elf::read_path(&path)?.soname;
+        Some(Self { soname: soname.unwrap_or_else(|| catalog::usual_soname(crate::files::name(&path))), path })
+    }
+}
+
+impl Node {
+    /// Reads a saved probe.
+    pub fn open(path: &Path) -> Result<Self> {
+        let node: Self = text::read_json(path, "the output of `cudagate probe --json`")?;
+        ensure!(node.format <= FORMAT, "{} has format {}, which is for a later cudagate", path.display(), node.format);
+        Ok(node)
+    }
+
+    pub fn set(&self, id: &SetId) -> Option<&SetFiles> {
+        self.sets.iter().find(|set| set.facts.id == *id)
+    }
+
+    pub fn host_set(&self) -> Option<&SetFiles> {
+        self.sets.iter().find(|set| set.facts.id.source == Source::Host)
+    }
+
+    /// Replaces the compat sets with those in `stores`, untried.
+    pub fn use_store(&mut self, stores: &[PathBuf]) {
+        self.sets.retain(|set| set.facts.id.source == Source::Host);
+        let (packages, problems) = store::list(stores);
+        self.store_problems = problems;
+        for package in packages {
+            match store::read(&package, &mut crate::files::Stamps::default()) {
+                Ok(set) => self.sets.push(set),
+                Err(error) => self.store_problems.push(format!("{error:#}")),
+            }
+        }
+    }
+}

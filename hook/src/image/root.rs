@@ -1,0 +1,340 @@
+//! The one way into the container's files.
+//!
+//! Paths are walked a component at a time, and links are followed here and not by the kernel, so
+//! an absolute link starts again at the container's root and `..` never reaches a system call.
+//! Every folder is opened through pathrs with links forbidden, which holds even if the tree
+//! changes meanwhile. What was seen is remembered, since the loader's search asks the same few
+//! folders many times.
+
+use super::path::{ImagePath, components};
+use crate::files::Identity;
+use crate::mounts;
+use anyhow::{Context, Result};
+use pathrs::flags::ResolverFlags;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+/// The kernel's own limits.
+const MAX_LINKS: u32 = 40;
+const MAX_PATH: usize = 4096;
+pub const MAX_LISTING: usize = 20_000;
+/// Further folders are opened for each use, to stay clear of `RLIMIT_NOFILE`.
+const MAX_HELD_FOLDERS: usize = 512;
+const MAX_STEPS: u32 = 500_000;
+const MAX_LOOKUPS: u32 = 60_000;
+const MAX_TIME: Duration = Duration::from_millis(1000);
+
+pub struct ImageRoot {
+    top: Rc<Folder>,
+    held: Cell<usize>,
+    steps: Cell<u32>,
+    lookups: Cell<u32>,
+    deadline: Cell<Instant>,
+}
+
+pub struct Folder {
+    /// With links resolved.
+    pub path: ImagePath,
+    parent: Weak<Folder>,
+    /// The tree that it is in and its path there. A folder that the runtime has yet to create has none.
+    place: Option<(Rc<pathrs::Root>, PathBuf)>,
+    fd: OnceCell<Rc<OwnedFd>>,
+    children: RefCell<HashMap<Vec<u8>, Option<Child>>>,
+    listing: OnceCell<Rc<Listing>>,
+}
+
+#[derive(Clone)]
+enum Child {
+    Folder(Rc<Folder>),
+    Link(Rc<[u8]>),
+    File(Rc<Entry>),
+}
+
+/// Anything that is neither a folder nor a link.
+pub struct Entry {
+    /// With links resolved.
+    pub path: ImagePath,
+    pub stat: Stat,
+    folder: Weak<Folder>,
+    /// For a volume that is a single file and is not mounted yet.
+    volume: Option<OwnedFd>,
+}
+
+#[derive(Default)]
+pub struct Listing {
+    /// Sorted. Names that are not UTF-8 are left out: nothing that is looked for has one.
+    pub names: Vec<String>,
+    pub truncated: bool,
+}
+
+/// Where a walk ends.
+pub enum Found {
+    Folder(Rc<Folder>),
+    File(Rc<Entry>),
+    /// The deepest folder that exists, and the names still to be created in it.
+    Missing(Rc<Folder>, Vec<Vec<u8>>),
+}
+
+impl Entry {
+    pub fn is_regular(&self) -> bool {
+        FileType::from_raw_mode(self.stat.st_mode) == FileType::RegularFile
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity::from(&self.stat)
+    }
+
+    pub fn folder(&self) -> Option<Rc<Folder>> {
+        self.folder.upgrade()
+    }
+}
+
+impl Folder {
+    fn new(path: ImagePath, parent: Weak<Self>, place: Option<(Rc<pathrs::Root>, PathBuf)>) -> Rc<Self> {
+        Rc::new(Self { path, parent, place, fd: OnceCell::new(), children: RefCell::default(), listing: OnceCell::new() })
+    }
+}
+
+fn tree(path: &Path) -> Result<(Rc<pathrs::Root>, PathBuf)> {
+    let fd = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    Ok((Rc::new(pathrs::Root::from_fd(fd).with_resolver_flags(ResolverFlags::NO_SYMLINKS)), ".".into()))
+}
+
+impl ImageRoot {
+    pub fn open(rootfs: &Path) -> Result<Self> {
+        let place = tree(rootfs).with_context(|| format!("cannot open the root filesystem {}", rootfs.display()))?;
+        Ok(Self::at(Some(place)))
+    }
+
+    fn at(place: Option<(Rc<pathrs::Root>, PathBuf)>) -> Self {
+        Self {
+            top: Folder::new(ImagePath::new("/"), Weak::new(), place),
+            held: Cell::new(0),
+            steps: Cell::new(0),
+            lookups: Cell::new(0),
+            deadline: Cell::new(Instant::now() + MAX_TIME),
+        }
+    }
+
+    /// The same root with nothing remembered, for after its mounts have changed.
+    pub fn afresh(&self) -> Self {
+        Self::at(self.top.place.clone())
+    }
+
+    /// Forgets which names a folder lacked, after one was created in it.
+    pub fn forget(&self, folder: &Folder) {
+        folder.children.borrow_mut().retain(|_, child| child.is_some());
+    }
+
+    pub fn top(&self) -> &Rc<Folder> {
+        &self.top
+    }
+
+    /// Takes one step from the budget. Once it is spent, nothing is found any more.
+    pub fn proceed(&self) -> bool {
+        let steps = self.steps.get().saturating_add(1);
+        let late = steps.is_multiple_of(32) && Instant::now() > self.deadline.get();
+        self.steps.set(if late || self.lookups.get() > MAX_LOOKUPS { u32::MAX } else { steps });
+        !self.is_spent()
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.steps.get() > MAX_STEPS
+    }
+
+    /// Starts a new budget for the next piece of work.
+    pub fn renew(&self) {
+        self.steps.set(0);
+        self.lookups.set(0);
+        self.deadline.set(Instant::now() + MAX_TIME);
+    }
+
+    /// An `O_PATH` descriptor of a folder.
+    pub fn folder_fd(&self, folder: &Folder) -> Option<Rc<OwnedFd>> {
+        if let Some(fd) = folder.fd.get() {
+            return Some(fd.clone());
+        }
+        let (root, path) = folder.place.as_ref()?;
+        let fd = Rc::new(OwnedFd::from(root.resolve(path).ok()?));
+        if self.held.get() < MAX_HELD_FOLDERS {
+            self.held.set(self.held.get() + 1);
+            _ = folder.fd.set(fd.clone());
+        }
+        Some(fd)
+    }
+
+    fn child(&self, folder: &Rc<Folder>, name: &[u8]) -> Option<Child> {
+        if let Some(known) = folder.children.borrow().get(name) {
+            return known.clone();
+        }
+        self.lookups.set(self.lookups.get() + 1);
+        let look = || {
+            let (fd, path, name) = (self.folder_fd(folder)?, folder.path.join(name), OsStr::from_bytes(name));
+            let stat = rustix::fs::statat(&*fd, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| path.as_bytes().len() < MAX_PATH)?;
+            Some(match FileType::from_raw_mode(stat.st_mode) {
+                FileType::Symlink => Child::Link(rustix::fs::readlinkat(&*fd, name, Vec::new()).ok()?.as_bytes().into()),
+                FileType::Directory => {
+                    let place = folder.place.as_ref().map(|(root, within)| (root.clone(), within.join(name)));
+                    Child::Folder(Folder::new(path, Rc::downgrade(folder), place))
+                }
+                _ => Child::File(Rc::new(Entry { path, stat, folder: Rc::downgrade(folder), volume: None })),
+            })
+        };
+        let child = look();
+        folder.children.borrow_mut().insert(name.to_vec(), child.clone());
+        child
+    }
+
+    fn walk_counting(&self, from: &Rc<Folder>, path: &[u8], links: &mut u32) -> Option<Found> {
+        let mut here = Found::Folder(if path.starts_with(b"/") { &self.top } else { from }.clone());
+        for name in components(path) {
+            (self.proceed() && name.len() < 256).then_some(())?;
+            here = match here {
+                Found::File(_) => return None,
+                Found::Missing(..) if name == b".." => return None,
+                Found::Missing(folder, mut names) => {
+                    names.push(name.to_vec());
+                    Found::Missing(folder, names)
+                }
+                Found::Folder(folder) if name == b".." => Found::Folder(folder.parent.upgrade().unwrap_or(folder)),
+                Found::Folder(folder) => match self.child(&folder, name) {
+                    None => Found::Missing(folder, vec![name.to_vec()]),
+                    Some(Child::Folder(child)) => Found::Folder(child),
+                    Some(Child::File(entry)) => Found::File(entry),
+                    Some(Child::Link(target)) => {
+                        *links = links.checked_sub(1)?;
+                        self.walk_counting(&folder, &target, links)?
+                    }
+                },
+            };
+        }
+        Some(here)
+    }
+
+    /// Follows `path` from a folder. `None` for a loop of links or a path through a file.
+    pub fn walk(&self, from: &Rc<Folder>, path: impl AsRef<[u8]>) -> Option<Found> {
+        let path = path.as_ref();
+        (path.len() < MAX_PATH).then(|| self.walk_counting(from, path, &mut { MAX_LINKS }))?
+    }
+
+    pub fn folder_in(&self, from: &Rc<Folder>, path: impl AsRef<[u8]>) -> Option<Rc<Folder>> {
+        match self.walk(from, path)? {
+            Found::Folder(folder) => Some(folder),
+            _ => None,
+        }
+    }
+
+    pub fn file_in(&self, from: &Rc<Folder>, path: impl AsRef<[u8]>) -> Option<Rc<Entry>> {
+        match self.walk(from, path)? {
+            Found::File(entry) => Some(entry),
+            _ => None,
+        }
+    }
+
+    pub fn folder(&self, path: impl AsRef<[u8]>) -> Option<Rc<Folder>> {
+        self.folder_in(&self.top, path)
+    }
+
+    pub fn file(&self, path: impl AsRef<[u8]>) -> Option<Rc<Entry>> {
+        self.file_in(&self.top, path)
+    }
+
+    /// An `O_PATH` descriptor of the very file that was seen.
+    pub fn handle(&self, entry: &Entry) -> Option<OwnedFd> {
+        if let Some(volume) = &entry.volume {
+            return volume.try_clone().ok();
+        }
+        let (folder, flags) = (self.folder_fd(&*entry.folder()?)?, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
+        let handle = rustix::fs::openat(&*folder, entry.path.name_os(), flags, Mode::empty()).ok()?;
+        let now = rustix::fs::fstat(&handle).ok()?;
+        (Identity::from(&now).is_same_file(&entry.identity()) && now.st_mode == entry.stat.st_mode).then_some(handle)
+    }
+
+    /// Opens a regular file. Opening anything else could block or act on a device, and the
+    /// "files" of procfs and its kin are the host's.
+    pub fn open_file(&self, entry: &Entry) -> Option<File> {
+        let handle = self.handle(entry).filter(|handle| entry.is_regular() && !mounts::is_kernel_filesystem(handle))?;
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        rustix::fs::open(mounts::fd_path(&handle), flags, Mode::empty()).ok().map(File::from)
+    }
+
+    /// The first `limit` bytes of a regular file.
+    pub fn read(&self, entry: &Entry, limit: usize) -> Option<Vec<u8>> {
+        let size = usize::try_from(entry.stat.st_size).unwrap_or(0);
+        Some(crate::elf::Bytes::up_to(&self.open_file(entry)?, 0, size.min(limit)))
+    }
+
+    /// The text of a small file; empty if there is none.
+    pub fn text(&self, path: impl AsRef<[u8]>) -> String {
+        let bytes = self.file(path).and_then(|entry| self.read(&entry, 64 << 10));
+        String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+    }
+
+    pub fn list(&self, folder: &Folder) -> Rc<Listing> {
+        let read = || {
+            let fd = self.folder_fd(folder).filter(|fd| self.proceed() && !mounts::is_kernel_filesystem(&**fd))?;
+            let fd = rustix::fs::openat(&*fd, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+            let mut buffer = Vec::with_capacity(32 << 10);
+            let (mut entries, mut listing) = (rustix::fs::RawDir::new(fd, buffer.spare_capacity_mut()), Listing::default());
+            for count in 0..=MAX_LISTING {
+                let Some(Ok(entry)) = entries.next() else { break };
+                listing.truncated = count == MAX_LISTING;
+                listing.names.extend(entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | "..")).map(str::to_owned));
+            }
+            self.lookups.set(self.lookups.get() + listing.names.len() as u32 / 4);
+            Some(listing)
+        };
+        let listing = folder.listing.get_or_init(|| {
+            let mut listing = read().unwrap_or_default();
+            let children = folder.children.borrow();
+            let known = children.iter().filter(|(_, child)| child.is_some());
+            listing.names.extend(known.filter_map(|(name, _)| String::from_utf8(name.clone()).ok()));
+            listing.names.sort_unstable();
+            listing.names.dedup();
+            Rc::new(listing)
+        });
+        listing.clone()
+    }
+
+    /// Shows a mount that the runtime has yet to make: a host path, or else an empty folder.
+    pub fn add_volume(&self, destination: &ImagePath, source: Option<&Path>) -> Option<()> {
+        let (mut parent, mut names) = match self.walk(&self.top, destination.as_bytes())? {
+            Found::Folder(folder) => (folder.parent.upgrade()?, vec![folder.path.name_os().as_bytes().to_vec()]),
+            Found::File(entry) => (entry.folder()?, vec![entry.path.name_os().as_bytes().to_vec()]),
+            Found::Missing(folder, names) => (folder, names),
+        };
+        let last = names.pop()?;
+        for name in names {
+            let folder = Folder::new(parent.path.join(&name), Rc::downgrade(&parent), None);
+            parent.children.borrow_mut().insert(name, Some(Child::Folder(folder.clone())));
+            parent = folder;
+        }
+        let (path, above) = (parent.path.join(&last), Rc::downgrade(&parent));
+        let child = match source {
+            Some(file) if !file.is_dir() => {
+                let fd = rustix::fs::open(file, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+                Child::File(Rc::new(Entry { path, stat: rustix::fs::fstat(&fd).ok()?, folder: above, volume: Some(fd) }))
+            }
+            _ => Child::Folder(Folder::new(path, above, source.and_then(|folder| tree(folder).ok()))),
+        };
+        parent.children.borrow_mut().insert(last, Some(child));
+        Some(())
+    }
+
+    /// A path with its links resolved, whether or not it exists.
+    pub fn resolve(&self, path: &ImagePath) -> Option<ImagePath> {
+        Some(match self.walk(&self.top, path.as_bytes())? {
+            Found::Folder(folder) => folder.path.clone(),
+            Found::File(entry) => entry.path.clone(),
+            Found::Missing(folder, names) => names.iter().fold(folder.path.clone(), |path, name| path.join(name)),
+        })
+    }
+}

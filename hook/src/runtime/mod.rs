@@ -1,0 +1,55 @@
+//! The ways in: the OCI hook, the runtime wrapper, podman's precreate stage and CDI.
+
+pub mod cdi;
+pub mod devices;
+mod edit;
+pub mod hook;
+mod notify;
+pub mod toolkit;
+pub mod variables;
+pub mod wrapper;
+
+use crate::config::{ConfigFile, Mode};
+use crate::container::HookStage;
+use crate::pipeline::Site;
+use anyhow::{Context, Result};
+use oci_spec::runtime::Hook;
+
+/// The name under which this program is the runtime wrapper.
+pub const WRAPPER: &str = "cudagate-runtime";
+/// NVIDIA's prestart hook. dockerd serves `--gpus` only if it finds a program of this name.
+pub const LEGACY_HOOK: &str = "nvidia-container-runtime-hook";
+
+/// In seconds. It covers a probe that times out and a first compilation.
+const HOOK_TIMEOUT: i64 = 120;
+
+/// A hook entry that runs this program. `stage` is as the `hook` command takes it.
+pub fn hook_entry(config: &ConfigFile, stage: &str, flags: &[&str]) -> Result<Hook> {
+    let mut args = vec!["cudagate".to_owned()];
+    args.extend(config.arguments()?);
+    args.extend(["hook", stage].iter().chain(flags).map(|word| word.to_string()));
+    let mut hook = Hook::default();
+    hook.set_path(std::env::current_exe().context("cannot tell where this program is")?).set_args(Some(args)).set_timeout(Some(HOOK_TIMEOUT));
+    // With no `env`, runc up to 1.2 hands a createContainer hook the image's, LD_PRELOAD included.
+    hook.set_env(Some(vec!["PATH=/usr/sbin:/usr/bin:/sbin:/bin".into()]));
+    Ok(hook)
+}
+
+/// A broken configuration stops a GPU container only while it says to enforce. Otherwise the
+/// container gets its driver, and the second value says what is wrong.
+fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
+    match file.load() {
+        Ok(config) => Ok((Site::new(config), None)),
+        Err(error) => match file.salvage() {
+            config if config.mode == Mode::Enforce => Err(error),
+            config => Ok((Site::new(config), Some(error))),
+        },
+    }
+}
+
+/// The stage at which an entry runs after all the others.
+fn last_stage(spec: &crate::container::Spec) -> HookStage {
+    // createRuntime is better where it will do: the hook keeps the host's user and cgroup.
+    let late = spec.hooks().any(|entry| entry.stage == HookStage::CreateContainer && !entry.is_cudagate());
+    if late { HookStage::CreateContainer } else { HookStage::CreateRuntime }
+}

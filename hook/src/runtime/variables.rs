@@ -1,0 +1,45 @@
+//! The early pass, for policies that set variables. No OCI hook can, so the wrapper and podman's
+//! precreate stage run the policies before the container exists and keep just the variables.
+
+use super::edit::Draft;
+use super::{devices, open_site};
+use crate::config::ConfigFile;
+use crate::container::Spec;
+use crate::container::gpus::{self, Evidence};
+use crate::pipeline::Site;
+use crate::plan::Sources;
+use anyhow::{Context, Result};
+use cudagate_sdk::Stage;
+use std::io::{Read, Write};
+use std::path::Path;
+
+/// A failure is left for the hook, which meets it too and whose verdict is the one that counts.
+pub(super) fn set(site: &Site, spec: &Spec, id: Option<&str>, draft: &mut Draft) {
+    let mut attempt = || -> Result<()> {
+        let (node, mut container) = (site.probe(), spec.container(id));
+        if spec.hooks().any(|entry| entry.is_legacy_toolkit()) {
+            container.devices.get_or_insert_default().extend(devices::expected_from_toolkit(&container.process.env, &node));
+        }
+        let reader = site.reader(spec.preview()?);
+        let mut input = site.gather(&node, &container, reader.clone()).input;
+        input.stage = Stage::Variables;
+        let outcome = site.panel()?.judge(&input, reader, Sources::Here).outcome;
+        outcome.variables().try_for_each(|(_, name, value)| draft.set_variable(name, value))
+    };
+    _ = attempt();
+}
+
+/// podman's precreate stage: a configuration in, and the same or an edited one out. podman shows
+/// nothing of a failure here, so none is made.
+pub fn precreate(file: &ConfigFile) -> Result<()> {
+    let mut json = String::new();
+    std::io::stdin().read_to_string(&mut json).context("cannot read standard input")?;
+    let edited = || {
+        let spec = Spec::parse(&json, Path::new("/")).ok().filter(|spec| gpus::evidence(spec) != Evidence::None)?;
+        let (site, _) = open_site(file).ok().filter(|(site, _)| site.config.may_set_variables())?;
+        let mut draft = Draft::parse(&json).ok()?;
+        set(&site, &spec, None, &mut draft);
+        Some(draft.to_json())
+    };
+    Ok(std::io::stdout().write_all(edited().as_ref().unwrap_or(&json).as_bytes())?)
+}
