@@ -142,3 +142,11 @@ pub fn lock(file: &std::fs::File, patience: Duration) -> bool {
         }
     }
 }
+
+/// A folder to create files in, out of which no path or link can lead.
+pub fn confined(folder: &Path) -> Result<pathrs::Root> {
+    // pathrs 0.2 overflows its stack where faccessat2 is missing.
+    let probe = rustix::fs::accessat(rustix::fs::CWD, "/", rustix::fs::Access::EXISTS, rustix::fs::AtFlags::SYMLINK_NOFOLLOW);
+    probe.context("reading an archive or running a test case needs Linux 5.8 or later; `check --rootfs` does not")?;
+    Ok(pathrs::Root::open(folder)?)
+}

@@ -17,8 +17,8 @@ use anyhow::{Context, Result};
 use cudagate_sdk::Capability;
 use loader_cache::Additions;
 use mounter::Mounter;
-use rustix::fs::{Mode, OFlags};
-use std::os::fd::OwnedFd;
+use rustix::fs::{FileType, Mode, OFlags};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 /// The container that a plan is for.
@@ -57,8 +57,12 @@ pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<()> {
 
 /// The plan's path has no links in it, so a link there now was put there since the check.
 fn open_granted(source: &Path) -> Result<OwnedFd> {
-    let host = pathrs::Root::open("/")?.with_resolver_flags(pathrs::flags::ResolverFlags::NO_SYMLINKS);
-    Ok(host.resolve(source)?.into())
+    source.iter().skip(1).try_fold(open_host(Path::new("/"), OFlags::empty())?, |folder, name| {
+        let next = bind::Spot { folder: folder.as_fd(), name }.open()?;
+        let is_link = FileType::from_raw_mode(rustix::fs::fstat(&next)?.st_mode) == FileType::Symlink;
+        anyhow::ensure!(!is_link, "{} has become a link", name.display());
+        Ok(next)
+    })
 }
 
 fn open_host(path: &Path, flags: OFlags) -> Result<OwnedFd> {

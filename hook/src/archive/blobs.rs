@@ -35,7 +35,7 @@ fn normal(path: &str) -> String {
 impl Blobs {
     pub fn open(path: &Path, scratch: &Path) -> Result<Self> {
         if path.is_dir() {
-            return Ok(Self::Folder(pathrs::Root::open(path)?));
+            return Ok(Self::Folder(crate::files::confined(path)?));
         }
         let mut path = path.to_owned();
         let file = File::open(&path).context("cannot read it")?;

@@ -32,7 +32,7 @@ struct Layer {
 
 pub fn unpack(stream: impl Read, rootfs: &Path) -> Result<()> {
     let allowance = Allowance::default();
-    let mut layer = Layer { root: Root::open(rootfs)?, own: HashSet::new(), buffer: vec![0; 256 << 10] };
+    let mut layer = Layer { root: crate::files::confined(rootfs)?, own: HashSet::new(), buffer: vec![0; 256 << 10] };
     let mut archive = tar::Archive::new(allowance.meter(stream));
     for entry in archive.entries()? {
         let mut entry = entry.context("it is not a whole tar archive")?;

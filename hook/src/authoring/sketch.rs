@@ -48,7 +48,7 @@ pub struct Details {
 
 /// Creates the files under `rootfs`. A path that ends in `/` is a folder. Copies are from `base`.
 pub fn draw(files: &BTreeMap<String, FileSketch>, rootfs: &Path, base: &Path) -> Result<()> {
-    let root = pathrs::Root::open(rootfs)?;
+    let root = crate::files::confined(rootfs)?;
     for (path, sketch) in files {
         draw_one(&root, path, sketch, base).with_context(|| format!("cannot make {path}"))?;
     }

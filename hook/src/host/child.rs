@@ -11,6 +11,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 const MAX_OUTPUT: usize = 1 << 20;
+/// Tells the report's line from whatever the library prints.
+const MARK: &str = "cudagate report: ";
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 pub enum Api {
@@ -33,7 +35,7 @@ impl Report {
     }
 }
 
-/// The child's side: prints a report as the last line, whatever the library has printed.
+/// The child's side: prints a report.
 pub fn serve(api: Api, library: &Path) -> anyhow::Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
@@ -41,7 +43,7 @@ pub fn serve(api: Api, library: &Path) -> anyhow::Result<()> {
         Api::Nvml => nvml::report(library),
         Api::Cuda => cuda::report(library),
     };
-    println!("\n{}", serde_json::to_string(&report)?);
+    println!("\n{MARK}{}", serde_json::to_string(&report)?);
     Ok(())
 }
 
@@ -88,8 +90,8 @@ impl Child {
                 _ => break None,
             }
             // The report is enough. Letting go of the GPU takes the child as long again.
-            let last = output.strip_suffix(b"\n").and_then(|text| text.rsplit(|byte| *byte == b'\n').next());
-            if let Some(report) = last.and_then(|line| serde_json::from_slice(line).ok()) {
+            let mut marked = output.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(MARK.as_bytes()));
+            if let Some(report) = marked.find_map(|line| serde_json::from_slice(line).ok()) {
                 break Some(report);
             }
         };

@@ -2,15 +2,17 @@
 //!
 //! Paths are walked a component at a time, and links are followed here and not by the kernel, so
 //! an absolute link starts again at the container's root and `..` never reaches a system call.
-//! Every folder is opened through pathrs with links forbidden, which holds even if the tree
-//! changes meanwhile. What was seen is remembered, since the loader's search asks the same few
-//! folders many times.
+//! The kernel only ever gets one name in a folder that is held open, with links forbidden, which
+//! holds even if the tree changes meanwhile. What was seen is remembered, since the loader's search
+//! asks the same few folders many times.
+//!
+//! pathrs would not serve here: it gives neither resolved paths nor volumes that are not mounted
+//! yet, and in 0.2 any failed look-up overflows the stack on a kernel without `faccessat2`.
 
 use super::path::{ImagePath, components};
 use crate::files::Identity;
 use crate::mounts;
 use anyhow::{Context, Result};
-use pathrs::flags::ResolverFlags;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
@@ -18,13 +20,14 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-/// The kernel's own limits.
+/// The first two are the kernel's own limits.
 const MAX_LINKS: u32 = 40;
 const MAX_PATH: usize = 4096;
+const MAX_DEPTH: usize = 128;
 pub const MAX_LISTING: usize = 20_000;
 /// Further folders are opened for each use, to stay clear of `RLIMIT_NOFILE`.
 const MAX_HELD_FOLDERS: usize = 512;
@@ -44,8 +47,8 @@ pub struct Folder {
     /// With links resolved.
     pub path: ImagePath,
     parent: Weak<Folder>,
-    /// The tree that it is in and its path there. A folder that the runtime has yet to create has none.
-    place: Option<(Rc<pathrs::Root>, PathBuf)>,
+    /// False for a folder that the runtime has yet to create.
+    exists: bool,
     fd: OnceCell<Rc<OwnedFd>>,
     children: RefCell<HashMap<Vec<u8>, Option<Child>>>,
     listing: OnceCell<Rc<Listing>>,
@@ -98,25 +101,24 @@ impl Entry {
 }
 
 impl Folder {
-    fn new(path: ImagePath, parent: Weak<Self>, place: Option<(Rc<pathrs::Root>, PathBuf)>) -> Rc<Self> {
-        Rc::new(Self { path, parent, place, fd: OnceCell::new(), children: RefCell::default(), listing: OnceCell::new() })
+    fn new(path: ImagePath, parent: Weak<Self>, exists: bool, fd: Option<Rc<OwnedFd>>) -> Rc<Self> {
+        let fd = fd.map(OnceCell::from).unwrap_or_default();
+        Rc::new(Self { path, parent, exists, fd, children: RefCell::default(), listing: OnceCell::new() })
     }
 }
 
-fn tree(path: &Path) -> Result<(Rc<pathrs::Root>, PathBuf)> {
-    let fd = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-    Ok((Rc::new(pathrs::Root::from_fd(fd).with_resolver_flags(ResolverFlags::NO_SYMLINKS)), ".".into()))
-}
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 impl ImageRoot {
     pub fn open(rootfs: &Path) -> Result<Self> {
-        let place = tree(rootfs).with_context(|| format!("cannot open the root filesystem {}", rootfs.display()))?;
-        Ok(Self::at(Some(place)))
+        let fd = rustix::fs::open(rootfs, FOLDER, Mode::empty());
+        let fd = fd.with_context(|| format!("cannot open the root filesystem {}", rootfs.display()))?;
+        Ok(Self::at(Some(fd.into())))
     }
 
-    fn at(place: Option<(Rc<pathrs::Root>, PathBuf)>) -> Self {
+    fn at(fd: Option<Rc<OwnedFd>>) -> Self {
         Self {
-            top: Folder::new(ImagePath::new("/"), Weak::new(), place),
+            top: Folder::new(ImagePath::new("/"), Weak::new(), true, fd),
             held: Cell::new(0),
             steps: Cell::new(0),
             lookups: Cell::new(0),
@@ -126,7 +128,7 @@ impl ImageRoot {
 
     /// The same root with nothing remembered, for after its mounts have changed.
     pub fn afresh(&self) -> Self {
-        Self::at(self.top.place.clone())
+        Self::at(self.top.fd.get().cloned())
     }
 
     /// Forgets which names a folder lacked, after one was created in it.
@@ -162,8 +164,8 @@ impl ImageRoot {
         if let Some(fd) = folder.fd.get() {
             return Some(fd.clone());
         }
-        let (root, path) = folder.place.as_ref()?;
-        let fd = Rc::new(OwnedFd::from(root.resolve(path).ok()?));
+        let parent = self.folder_fd(&*folder.parent.upgrade().filter(|_| folder.exists && self.proceed())?)?;
+        let fd = Rc::new(rustix::fs::openat(&*parent, folder.path.name_os(), FOLDER | OFlags::NOFOLLOW, Mode::empty()).ok()?);
         if self.held.get() < MAX_HELD_FOLDERS {
             self.held.set(self.held.get() + 1);
             _ = folder.fd.set(fd.clone());
@@ -178,13 +180,10 @@ impl ImageRoot {
         self.lookups.set(self.lookups.get() + 1);
         let look = || {
             let (fd, path, name) = (self.folder_fd(folder)?, folder.path.join(name), OsStr::from_bytes(name));
-            let stat = rustix::fs::statat(&*fd, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| path.as_bytes().len() < MAX_PATH)?;
+            let stat = rustix::fs::statat(&*fd, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| path.as_bytes().len() < MAX_PATH && components(path.as_bytes()).count() <= MAX_DEPTH)?;
             Some(match FileType::from_raw_mode(stat.st_mode) {
                 FileType::Symlink => Child::Link(rustix::fs::readlinkat(&*fd, name, Vec::new()).ok()?.as_bytes().into()),
-                FileType::Directory => {
-                    let place = folder.place.as_ref().map(|(root, within)| (root.clone(), within.join(name)));
-                    Child::Folder(Folder::new(path, Rc::downgrade(folder), place))
-                }
+                FileType::Directory => Child::Folder(Folder::new(path, Rc::downgrade(folder), true, None)),
                 _ => Child::File(Rc::new(Entry { path, stat, folder: Rc::downgrade(folder), volume: None })),
             })
         };
@@ -313,7 +312,7 @@ impl ImageRoot {
         };
         let last = names.pop()?;
         for name in names {
-            let folder = Folder::new(parent.path.join(&name), Rc::downgrade(&parent), None);
+            let folder = Folder::new(parent.path.join(&name), Rc::downgrade(&parent), false, None);
             parent.children.borrow_mut().insert(name, Some(Child::Folder(folder.clone())));
             parent = folder;
         }
@@ -323,7 +322,10 @@ impl ImageRoot {
                 let fd = rustix::fs::open(file, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
                 Child::File(Rc::new(Entry { path, stat: rustix::fs::fstat(&fd).ok()?, folder: above, volume: Some(fd) }))
             }
-            _ => Child::Folder(Folder::new(path, above, source.and_then(|folder| tree(folder).ok()))),
+            _ => {
+                let fd = source.and_then(|folder| rustix::fs::open(folder, FOLDER, Mode::empty()).ok());
+                Child::Folder(Folder::new(path, above, fd.is_some(), fd.map(Rc::new)))
+            }
         };
         parent.children.borrow_mut().insert(last, Some(child));
         Some(())

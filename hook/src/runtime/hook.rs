@@ -62,7 +62,9 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let mut json = Vec::new();
     std::io::stdin().take(16 << 20).read_to_end(&mut json).context("cannot read standard input")?;
     let state: State = serde_json::from_slice(&json).context("standard input is not an OCI container state")?;
-    let mut spec = Spec::open(&state.bundle)?;
+    // crun reports its working folder, which is `/` once it is in a user namespace.
+    let given = || notify::crun_option(&["--bundle", "-b"])?.map(PathBuf::from);
+    let mut spec = Spec::open(&(state.bundle.as_os_str() == "/").then(given).flatten().unwrap_or(state.bundle))?;
     if options.lifted_require {
         spec.drop_last_variable("NVIDIA_DISABLE_REQUIRE");
     }

@@ -39,17 +39,21 @@ pub fn hook_failed(message: &str) {
     tell_crun(message);
 }
 
-fn tell_crun(message: &str) -> Option<()> {
-    let pid = parent()?;
-    let command = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+/// An option on the command line of the hook's parent. `None` if that is not crun.
+pub fn crun_option(names: &[&str]) -> Option<Option<String>> {
+    let command = std::fs::read_to_string(format!("/proc/{}/cmdline", parent()?)).ok()?;
     let arguments: Vec<_> = command.split('\0').collect();
-    crate::files::name(Path::new(arguments.first()?)).contains("crun").then_some(())?;
-    let Some(log) = super::wrapper::option(&arguments, &["--log"]) else {
-        return write_to_stderr_of(pid, &format!("{message}\n"));
+    let is_crun = crate::files::name(Path::new(arguments.first()?)).contains("crun");
+    is_crun.then(|| super::wrapper::option(&arguments, names).map(str::to_owned))
+}
+
+fn tell_crun(message: &str) -> Option<()> {
+    let Some(log) = crun_option(&["--log"])? else {
+        return write_to_stderr_of(parent()?, &format!("{message}\n"));
     };
     // Engines show one line of that file, and crun's own would be it. crun has the file open
     // already, so it goes on writing to the one that is unlinked here.
-    let log = Path::new(log.strip_prefix("file:").unwrap_or(log));
+    let log = Path::new(log.strip_prefix("file:").unwrap_or(&log));
     (log.is_absolute() && log.symlink_metadata().ok()?.is_file()).then(|| std::fs::remove_file(log).ok())??;
     std::fs::File::create_new(log).ok()?.write_all(log_line(message).as_bytes()).ok()
 }

@@ -1,0 +1,84 @@
+//! Root filesystems.
+
+use super::{Release, built, sh, write};
+use std::path::{Path, PathBuf};
+
+pub const COMPAT: &str = "/usr/local/cuda/compat";
+
+pub struct Image {
+    pub root: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+/// A shell, a few tools, glibc with its ldconfig, and `report` (tests/fake/report.c).
+fn base() -> PathBuf {
+    built(
+        r#"mkdir -p usr/bin usr/sbin usr/lib usr/local/sbin etc/ld.so.conf.d tmp proc sys dev run
+        ln -s usr/bin bin; ln -s usr/sbin sbin; ln -s usr/lib lib
+        cc $FAKE/report.c -ldl -o usr/bin/report
+        for tool in sh cat ls sleep touch env; do cp -L "$(type -P $tool)" usr/bin; done
+        for file in $(ldd usr/bin/* | grep -o '/[^ :]*\.so[^ :]*' | sort -u); do mkdir -p ".$(dirname $file)"; cp -L $file .$file; done
+        cp -L "$(PATH=$PATH:/sbin; type -P ldconfig.real || type -P ldconfig)" usr/sbin/ldconfig
+        echo 'include /etc/ld.so.conf.d/*.conf' >etc/ld.so.conf
+        echo 'root:x:0:0::/root:/bin/sh' >etc/passwd"#,
+    )
+}
+
+impl Image {
+    /// On a machine it is in `/run`, and goes with the namespace.
+    pub fn empty() -> Self {
+        let folder = if Path::new("/run/t").exists() { tempfile::tempdir_in("/run/t") } else { tempfile::tempdir() }.unwrap();
+        let root = folder.path().join("rootfs");
+        sh(format!("chmod 755 {}; mkdir {}", folder.path().display(), root.display()));
+        Self { root, _folder: folder }
+    }
+
+    pub fn new() -> Self {
+        Self::empty().sh(format!("cp -a {}/. .", base().display())).ldconfig()
+    }
+
+    /// Runs a script in the root folder.
+    #[track_caller]
+    pub fn sh(self, script: impl AsRef<str>) -> Self {
+        sh(format!("cd {}; FAKE=$CHECKOUT/tests/fake; {}", self.root.display(), script.as_ref()));
+        self
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path.trim_start_matches('/'))
+    }
+
+    pub fn file(self, path: &str, contents: impl AsRef<[u8]>) -> Self {
+        write(self.path(path), contents);
+        self
+    }
+
+    /// Copies a file to a path, or a folder's files into it.
+    pub fn copy(self, source: impl AsRef<Path>, path: &str) -> Self {
+        let (source, is_folder) = (source.as_ref().display(), source.as_ref().is_dir());
+        self.sh(if is_folder { format!("mkdir -p .{path}; cp -a {source}/. .{path}") } else { format!("install -D {source} .{path}") })
+    }
+
+    pub fn compat(self, release: Release) -> Self {
+        self.copy(release.compat(), COMPAT)
+    }
+
+    pub fn ldconfig(self) -> Self {
+        self.sh("usr/sbin/ldconfig -r .")
+    }
+
+    /// Puts a folder in the image's `ld.so.conf.d` and cache.
+    pub fn indexed(self, folder: &str) -> Self {
+        self.sh(format!("echo {folder} >>etc/ld.so.conf.d/image.conf")).ldconfig()
+    }
+
+    /// Every path with its kind, size and time.
+    pub fn snapshot(&self) -> std::collections::BTreeSet<String> {
+        sh(format!("cd {}; find . ! -type d -printf '%p %y %s %T@\\n' -o -printf '%p\\n'", self.root.display())).lines().map(str::to_owned).collect()
+    }
+
+    /// The paths that are new or changed since a snapshot.
+    pub fn changes(&self, before: &std::collections::BTreeSet<String>) -> Vec<String> {
+        self.snapshot().difference(before).map(|line| line[1..].split(' ').next().unwrap().to_owned()).collect()
+    }
+}

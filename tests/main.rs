@@ -1,0 +1,21 @@
+//! Tests of the real binary. They are one program, because each would link wasmtime anew.
+
+mod harness;
+
+mod apply;
+mod authoring;
+mod check;
+mod engines;
+mod hook;
+mod hostile;
+mod images;
+mod install;
+mod loader;
+mod log;
+mod parsers;
+mod policies;
+mod probe;
+mod sandbox;
+mod stress;
+mod toolkit;
+mod wrapper;
