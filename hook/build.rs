@@ -13,8 +13,15 @@ const TARGET: &str = "wasm32-unknown-unknown";
 fn main() {
     let variable = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
     let out = variable("OUT_DIR");
-    let workspace = variable("CARGO_MANIFEST_DIR").parent().expect("hook/ is in a workspace").to_owned();
-    for input in ["sdk", "policies", "Cargo.toml", "Cargo.lock", "hook/src/elf", "hook/src/host"] {
+    let workspace =
+        variable("CARGO_MANIFEST_DIR").parent().expect("hook/ is in a workspace").to_owned();
+    for input in ["sdk", "Cargo.toml", "Cargo.lock", "hook/src/elf", "hook/src/host"] {
+        println!("cargo::rerun-if-changed={}", workspace.join(input).display());
+    }
+    for input in POLICIES
+        .iter()
+        .flat_map(|name| ["src", "Cargo.toml"].map(|part| format!("policies/{name}/{part}")))
+    {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     require_target(&variable("RUSTC"));
@@ -26,30 +33,41 @@ fn main() {
         let digest = Sha256::digest(fs::read(&path).expect("cargo built it"));
         let copy = out.join(format!("{name}.wasm"));
         fs::copy(&path, &copy).expect("OUT_DIR is writable");
-        write!(bundled, "Bundled {{ name: {name:?}, digest: \"{digest:x}\", wasm: include_bytes!({copy:?}) }},").unwrap();
+        write!(
+            bundled,
+            "Bundled {{ name: {name:?}, digest: \"{digest:x}\", wasm: include_bytes!({copy:?}) }},"
+        )
+        .unwrap();
     }
     fs::write(out.join("bundled.rs"), bundled + "]").expect("OUT_DIR is writable");
 
     let sdk = workspace.join("sdk");
     let mut sources = String::from("&[");
     for path in files(&sdk.join("src")).into_iter().chain([sdk.join("Cargo.toml")]) {
-        write!(sources, "({:?}, include_str!({path:?})),", path.strip_prefix(&sdk).unwrap()).unwrap();
+        write!(sources, "({:?}, include_str!({path:?})),", path.strip_prefix(&sdk).unwrap())
+            .unwrap();
     }
     fs::write(out.join("sdk.rs"), sources + "]").expect("OUT_DIR is writable");
 
     // Cached facts are only as good as the code that gathered them.
     let mut gatherers = Sha256::new();
-    for path in ["sdk/src", "hook/src/elf", "hook/src/host"].iter().flat_map(|dir| files(&workspace.join(dir))) {
+    for path in ["sdk/src", "hook/src/elf", "hook/src/host"]
+        .iter()
+        .flat_map(|dir| files(&workspace.join(dir)))
+    {
         gatherers.update(fs::read(path).expect("a source file"));
     }
     println!("cargo::rustc-env=CUDAGATE_FACTS_ID={:.12}", format!("{:x}", gatherers.finalize()));
 }
 
 fn require_target(rustc: &Path) {
-    let output = Command::new(rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
+    let output =
+        Command::new(rustc).args(["--print", "target-libdir", "--target", TARGET]).output();
     let libraries = output.map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
     if !libraries.is_ok_and(|path| Path::new(&path).is_dir()) {
-        println!("cargo::error=the policies need the {TARGET} target: run `rustup target add {TARGET}`");
+        println!(
+            "cargo::error=the policies need the {TARGET} target: run `rustup target add {TARGET}`"
+        );
         exit(0);
     }
 }
@@ -65,7 +83,10 @@ fn compile(cargo: &Path, workspace: &Path, out: &Path) -> PathBuf {
         .arg(&target_dir)
         .args(POLICIES.iter().flat_map(|name| ["--package", name]))
         // The outer build's flags are for another target, and the builder's home is no part of a digest.
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("--remap-path-prefix={}=cargo/", home.join("registry").display()))
+        .env(
+            "CARGO_ENCODED_RUSTFLAGS",
+            format!("--remap-path-prefix={}=cargo/", home.join("registry").display()),
+        )
         .env_remove("RUSTC_WORKSPACE_WRAPPER");
     assert!(command.status().expect("cargo runs").success(), "the policies do not compile");
     target_dir.join(TARGET).join("policy")
@@ -73,7 +94,8 @@ fn compile(cargo: &Path, workspace: &Path, out: &Path) -> PathBuf {
 
 fn files(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).expect("a source folder").map(|entry| entry.unwrap().path());
-    let mut all: Vec<_> = entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect();
+    let mut all: Vec<_> =
+        entries.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect();
     all.sort();
     all
 }

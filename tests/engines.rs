@@ -1,0 +1,190 @@
+//! Real podman, docker and containerd, set up by `cudagate install`.
+
+use crate::harness::*;
+use crate::machine;
+
+/// What `diff` may list besides folders on the way: the loader's two files, and mount points.
+const MAY_DIFFER: [&str; 4] = [
+    "/etc/ld.so.cache",
+    "/etc/ld.so.conf.d/00-cudagate.conf",
+    "/usr/bin/nvidia-smi",
+    "/usr/lib/firmware/nvidia/580.178.04",
+];
+
+/// `gpu` is how this engine is asked for one.
+fn exercise(machine: &Machine, engine: &Engine, gpu: &str) {
+    machine.store(R595).cudagate("probe").prints(&[]);
+    let (host, compat) = (loads(R580, R580), loads(R595, R580));
+    let wheel = "/usr/lib/python3.12/site-packages/nvidia/cuda_nvrtc/lib/libnvrtc.so.12";
+    let old = Image::new()
+        .compat(R550)
+        .indexed(COMPAT)
+        .copy(plain_library("libnvrtc.so.12", "wheel"), wheel);
+    engine.import(&Image::new(), "localhost/plain", &["ENV PATH=/usr/sbin:/usr/bin"]).import(
+        &old,
+        "localhost/old",
+        &["ENV PATH=/usr/sbin:/usr/bin"],
+    );
+    let run =
+        |options: &str, rest: &str| engine.run(format!("--rm {gpu} {options} localhost/{rest}"));
+
+    run("", &format!("plain sh -c '{DRIVER}; nvidia-smi'")).prints(&[&host, "nvidia-smi 580"]);
+    run("-e 'NVIDIA_REQUIRE_CUDA=cuda>=13.2'", &format!("plain {DRIVER}")).prints(&[&compat]);
+    run("-e 'NVIDIA_REQUIRE_CUDA=cuda>=14'", &format!("plain {DRIVER}"))
+        .is_stopped(&["refused by policy driver [requirement-unmet]", "Fix: "]);
+    for options in ["", "--read-only", "--user 1000:1000"] {
+        run(options, &format!("old {DRIVER} libnvrtc.so.12")).prints(&[&host, "=wheel"]);
+    }
+    engine
+        .run("--rm localhost/old report libcuda.so.1 libnvrtc.so.12")
+        .prints(&["=550.90.07", "=missing"]);
+
+    engine
+        .run(format!("-d --name kept --stop-signal KILL {gpu} localhost/old sleep 60"))
+        .prints(&[]);
+    let differing = engine.call("diff kept");
+    let paths: Vec<_> =
+        differing.prints(&["/etc/ld.so.cache"]).out.lines().map(|line| &line[2..]).collect();
+    assert!(
+        paths.iter().all(|path| MAY_DIFFER
+            .iter()
+            .any(|allowed| std::path::Path::new(allowed).starts_with(path))),
+        "{paths:?}"
+    );
+    engine
+        .call(format!("exec kept sh -c 'nvidia-smi && ldconfig && {DRIVER} libnvrtc.so.12'"))
+        .prints(&[&host, "=wheel"]);
+    engine.call("restart kept").prints(&[]);
+    engine
+        .call(format!("exec kept sh -c '{DRIVER} && ldconfig && report libnvrtc.so.12'"))
+        .prints(&[&host, "=wheel"]);
+    engine.call("commit kept localhost/committed").prints(&[]);
+    run("", &format!("committed sh -c '{DRIVER}; nvidia-smi'")).prints(&[&host, "nvidia-smi 580"]);
+    engine.run("--rm -e NVIDIA_VISIBLE_DEVICES=void localhost/committed sh -c 'report libcuda.so.1 && ldconfig'").prints(&["=550.90.07"]);
+}
+
+/// Rules match on the name that the engine knows, and set variables.
+fn exercise_rules(machine: &Machine, engine: &Engine, gpu: &str) {
+    machine.config("[[policy]]\nname = 'rules'\nsettings.rule = [{ name = 'a', when.image = 'localhost/plain*', set-env.SITE = 'yes' }]");
+    engine.run(format!("--rm {gpu} localhost/plain env")).prints(&["SITE=yes"]);
+    assert!(
+        !engine
+            .run(format!("--rm {gpu} localhost/old env"))
+            .prints(&["PATH="])
+            .out
+            .contains("SITE")
+    );
+}
+
+const DEVICES: &str = "--device /dev/nvidia0 --device /dev/nvidiactl --device /dev/nvidia-uvm";
+
+fn rootful_podman(runtime: &str) {
+    let machine = machine!("podman", "runc", "crun");
+    let podman = machine.podman(runtime);
+    exercise(&machine, &podman, DEVICES);
+    assert_eq!(machine.records()[0]["container"]["image"], "localhost/plain:latest");
+    podman
+        .run(format!("--rm --uidmap 0:500000:65536 {DEVICES} localhost/old {DRIVER}"))
+        .prints(&[&loads(R580, R580)]);
+    podman.run("--rm --privileged localhost/old report libcuda.so.1").prints(&["=550.90.07"]);
+    exercise_rules(&machine, &podman, DEVICES);
+}
+
+#[test]
+fn podman_with_runc() {
+    rootful_podman("runc");
+}
+
+#[test]
+fn podman_with_crun() {
+    rootful_podman("crun");
+}
+
+fn rootless_podman(runtime: &str) {
+    let machine = machine!("podman", "runc", "crun", "newuidmap");
+    let podman = machine.rootless_podman(runtime);
+    exercise(&machine, &podman, DEVICES);
+    podman
+        .run(format!("--rm --userns keep-id {DEVICES} localhost/old {DRIVER}"))
+        .prints(&[&loads(R580, R580)]);
+    exercise_rules(&machine, &podman, DEVICES);
+}
+
+#[test]
+fn rootless_podman_with_runc() {
+    rootless_podman("runc");
+}
+
+#[test]
+fn rootless_podman_with_crun() {
+    rootless_podman("crun");
+}
+
+#[test]
+fn podman_through_the_wrapper_and_through_cdi() {
+    let machine = machine!("podman", "runc", "crun");
+    let podman = machine.podman("cudagate");
+    exercise(&machine, &podman, "-e NVIDIA_VISIBLE_DEVICES=all");
+    machine.config("runtime = 'crun'");
+    podman
+        .run("--rm -e NVIDIA_VISIBLE_DEVICES=0 -e CUDA_VERSION=14 localhost/old report")
+        .is_stopped(&["requirement-unmet"]);
+    podman
+        .run("--rm -e NVIDIA_VISIBLE_DEVICES=9 localhost/old report")
+        .is_stopped(&["unknown-device"]);
+
+    machine
+        .config("")
+        .cudagate("cdi generate --output /etc/cdi/cudagate.json")
+        .prints(&["--device cudagate/gpu=all"]);
+    machine.cudagate("uninstall --engine podman").prints(&[]);
+    // The file was made before this driver was installed.
+    machine.driver(R570);
+    try_sh(format!(
+        "podman --runtime runc run --rm --pull never --device cudagate/gpu=0 localhost/old {DRIVER}"
+    ))
+    .prints(&[&loads(R570, R570)]);
+    sh("podman --runtime /run/t/bin/cudagate-runtime rm --all --force --time 0 || :");
+}
+
+#[test]
+fn docker_with_gpus_all_and_no_toolkit() {
+    let machine = machine!("dockerd", "docker", "runc");
+    let docker = machine.docker();
+    exercise(&machine, &docker, "--gpus all");
+    assert_eq!(machine.records()[0]["container"]["image"], "localhost/plain");
+    exercise_rules(&machine, &docker, "--gpus all");
+    docker.run("--rm --gpus device=3 localhost/plain report").is_stopped(&["unknown-device"]);
+    docker
+        .run("--rm --gpus all --runtime runc localhost/plain report")
+        .is_stopped(&["--runtime=cudagate"]);
+    machine.cudagate("doctor").prints(&["it calls cudagate last, through"]);
+}
+
+#[test]
+fn containerd_through_ctr() {
+    let machine = machine!("containerd", "ctr", "runc", "podman");
+    let ctr = machine.containerd();
+    // containerd itself must accept what `install` wrote.
+    assert!(sh("grep -v disabled_plugins /etc/containerd/config.toml >with-cri.toml; containerd --config with-cri.toml config dump").contains("cudagate-runtime"));
+    machine
+        .podman("runc")
+        .import(
+            &Image::new().compat(R550).indexed(COMPAT),
+            "localhost/old",
+            &["ENV PATH=/usr/sbin:/usr/bin"],
+        )
+        .call("save -o /run/t/old.tar localhost/old")
+        .prints(&[]);
+    ctr.call("images import /run/t/old.tar").prints(&[]);
+    let run = |options: &str, command: &str| {
+        ctr.call(format!("run --rm --runc-binary /run/t/bin/cudagate-runtime {options} localhost/old:latest test-$RANDOM {command}"))
+    };
+    let gpu = "--env NVIDIA_VISIBLE_DEVICES=all";
+    run(gpu, &format!("sh -c 'ldconfig; {DRIVER}'")).prints(&[&loads(R580, R580)]);
+    run(&format!("{gpu} --read-only"), DRIVER).prints(&[&loads(R580, R580)]);
+    run(&format!("{gpu} --env CUDA_VERSION=14.0"), DRIVER)
+        .is_stopped(&["refused by policy driver [requirement-unmet]"]);
+    run("--env NVIDIA_VISIBLE_DEVICES=5", DRIVER).is_stopped(&["unknown-device"]);
+    run("", "report libcuda.so.1").prints(&["=550.90.07"]);
+}

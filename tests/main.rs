@@ -1,5 +1,7 @@
 //! Tests of the real binary. They are one program, because each would link wasmtime anew.
 
+use cudagate::{archive, elf, engine, ldcache};
+
 mod harness;
 
 mod apply;
@@ -15,6 +17,7 @@ mod log;
 mod parsers;
 mod policies;
 mod probe;
+mod properties;
 mod sandbox;
 mod stress;
 mod toolkit;

@@ -1,0 +1,95 @@
+//! Seeded property tests of the parsers, on real samples with a few bytes changed, and the inputs
+//! that fuzzing has found.
+
+use crate::harness::*;
+use crate::{needs, properties};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+fn holds_near(sample: &[u8], cases: u32, property: fn(&[u8])) {
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    // Headers are at the start, and that is where a change matters most.
+    let place = prop_oneof![0..sample.len().min(256), 0..sample.len()];
+    let changes =
+        prop::collection::vec((place, prop_oneof![Just(0), Just(0xff), any::<u8>()]), 0..8);
+    let length = prop_oneof![3 => Just(sample.len()), 1 => 0..sample.len()];
+    let result = TestRunner::new(config).run(&(changes, length), |(changes, length)| {
+        let mut bytes = sample.to_vec();
+        changes.iter().for_each(|(place, byte)| bytes[*place] = *byte);
+        property(&bytes[..length]);
+        Ok(())
+    });
+    result.unwrap();
+}
+
+fn fatbin(name: &str) -> Vec<u8> {
+    std::fs::read(checkout(&format!("tests/fixtures/fatbins/{name}.fatbin"))).unwrap()
+}
+
+#[test]
+fn damaged_input_breaks_no_parser() {
+    needs!("cc");
+    let image = Image::new().sh("tar -cf ../layer.tar etc bin; gzip -k ../layer.tar");
+    let read = |path: std::path::PathBuf| std::fs::read(path).unwrap();
+    holds_near(&read(image.path("/etc/ld.so.cache")), 1000, properties::ldcache);
+    holds_near(&read(R580.compat().join("libcuda.so.1")), 1000, properties::elf);
+    for name in ["12.9-compressed", "13.2-compressed", "13.2-sass90ptx90"] {
+        holds_near(&fatbin(name), 300, properties::fatbin);
+    }
+    holds_near(
+        b"cuda>=12.8 brand=tesla,driver>=550,driver<551 arch!=7.5",
+        1000,
+        properties::requirement,
+    );
+    holds_near(br#"{"findings":[{"code":"a","severity":"warn","message":"m"}],"actions":[{"action":"library-path","path":"/a"}]}"#, 1000, properties::decision);
+    for name in ["/../layer.tar", "/../layer.tar.gz"] {
+        holds_near(&read(image.path(name)), 100, properties::layer);
+    }
+}
+
+/// The lists are those that `cuobjdump -lelf -lptx` gives.
+#[test]
+fn reads_nvccs_fatbins_compressed_or_not() {
+    for (name, native, ptx, toolkit) in [
+        ("12.9-compressed", "sm_100f", "sm_100f 8.8", Some("12.9")),
+        ("13.2-compressed", "sm_100f", "sm_100f 9.2", Some("13.2")),
+        ("12.9-sass90a", "sm_90a", "", None),
+        ("13.2-sass80ptx80", "sm_80", "sm_80 9.2", Some("13.2")),
+        ("13.2-ptx90a", "", "sm_90a 9.2", None),
+    ] {
+        let bytes = fatbin(name);
+        let code =
+            cudagate::elf::fatbin::read(&bytes.as_slice(), 0..bytes.len() as u64, || true).unwrap();
+        assert_eq!(
+            code.native.iter().map(ToString::to_string).collect::<String>(),
+            native,
+            "{name}"
+        );
+        assert_eq!(
+            code.ptx.iter().map(|ptx| format!("{} {}", ptx.arch, ptx.isa)).collect::<String>(),
+            ptx,
+            "{name}"
+        );
+        assert_eq!(
+            (code.toolkit.map(|cuda| cuda.to_string()).as_deref(), code.partial),
+            (toolkit, false),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_newer_fatbin_format_is_unknown_and_not_empty() {
+    let mut bytes = fatbin("13.2-sass90");
+    bytes[4] = 2;
+    assert!(
+        cudagate::elf::fatbin::read(&bytes.as_slice(), 0..bytes.len() as u64, || true)
+            .unwrap()
+            .partial
+    );
+}

@@ -29,7 +29,10 @@ pub struct Cache {
 
 /// The name of the entry for a key: 128 bits of its hash.
 pub fn name_for(key: &str) -> String {
-    let mut name = format!("{:x}", Sha256::new().chain_update(env!("CUDAGATE_FACTS_ID")).chain_update(key).finalize());
+    let mut name = format!(
+        "{:x}",
+        Sha256::new().chain_update(env!("CUDAGATE_FACTS_ID")).chain_update(key).finalize()
+    );
     name.truncate(32);
     name
 }
@@ -43,7 +46,9 @@ impl Cache {
         }
         if uid != 0 && rustix::fs::access(site, rustix::fs::Access::WRITE_OK).is_err() {
             let session = PathBuf::from(format!("/run/user/{uid}"));
-            let home = std::env::home_dir().filter(|_| !rustix::process::geteuid().is_root()).map(|home| home.join(".cache"));
+            let home = std::env::home_dir()
+                .filter(|_| !rustix::process::geteuid().is_root())
+                .map(|home| home.join(".cache"));
             if let Some(parent) = Some(session).filter(|path| path.is_dir()).or(home) {
                 _ = cache.add(&parent.join("cudagate"));
             }
@@ -54,7 +59,11 @@ impl Cache {
     fn add(&mut self, path: &Path) -> anyhow::Result<()> {
         _ = files::create_folders(path);
         trust::check(path)?;
-        let folder = rustix::fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let folder = rustix::fs::open(
+            path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         self.folders.push((path.to_owned(), folder));
         Ok(())
     }
@@ -65,7 +74,8 @@ impl Cache {
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let file = rustix::fs::openat(folder, name, flags, Mode::empty()).ok()?;
             let stat = rustix::fs::fstat(&file).ok()?;
-            let size = usize::try_from(stat.st_size).ok().filter(|size| (4..1 << 28).contains(size))?;
+            let size =
+                usize::try_from(stat.st_size).ok().filter(|size| (4..1 << 28).contains(size))?;
             trust::weakness(&stat).is_none().then(|| (file.into(), size))
         })
     }
@@ -105,7 +115,9 @@ impl Cache {
 
     /// [`store`](Self::store) for what an image can make large, so that it cannot fill the disk.
     pub fn store_small(&self, name: &str, value: &impl Serialize) {
-        if let Some(bytes) = serde_json::to_vec(value).ok().filter(|bytes| bytes.len() <= MAX_SMALL_ENTRY) {
+        if let Some(bytes) =
+            serde_json::to_vec(value).ok().filter(|bytes| bytes.len() <= MAX_SMALL_ENTRY)
+        {
             self.store_bytes(name, bytes);
         }
     }
@@ -114,7 +126,8 @@ impl Cache {
         let Some((path, folder)) = self.folders.last() else { return };
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
         // Hooks in different PID namespaces can have the same process id.
-        let temporary = format!("{name}.{}.{}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
+        let temporary =
+            format!("{name}.{}.{}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
         let write = || -> std::io::Result<()> {
             let mut file = self.create(&temporary, OFlags::EXCL)?;
             file.write_all(&bytes)?;
@@ -157,7 +170,9 @@ impl Cache {
 
     /// Whether entries can be stored.
     pub fn is_writable(&self) -> bool {
-        self.folders.last().is_some_and(|(path, _)| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok())
+        self.folders
+            .last()
+            .is_some_and(|(path, _)| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok())
     }
 }
 

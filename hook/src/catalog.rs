@@ -33,9 +33,20 @@ const LIBRARIES: [(&[Capability], &[&str]); 8] = [
     (
         &[Graphics, Display],
         &[
-            "libnvidia-eglcore", "libnvidia-glcore", "libnvidia-tls", "libnvidia-glsi", "libnvidia-fbc",
-            "libnvidia-ifr", "libnvidia-rtcore", "libnvidia-glvkspirv", "libnvidia-cbl", "libnvoptix",
-            "libGLX_nvidia", "libEGL_nvidia", "libGLESv2_nvidia", "libGLESv1_CM_nvidia",
+            "libnvidia-eglcore",
+            "libnvidia-glcore",
+            "libnvidia-tls",
+            "libnvidia-glsi",
+            "libnvidia-fbc",
+            "libnvidia-ifr",
+            "libnvidia-rtcore",
+            "libnvidia-glvkspirv",
+            "libnvidia-cbl",
+            "libnvoptix",
+            "libGLX_nvidia",
+            "libEGL_nvidia",
+            "libGLESv2_nvidia",
+            "libGLESv1_CM_nvidia",
         ],
     ),
 ];
@@ -86,7 +97,9 @@ pub fn is_driver_library(file_name: &str) -> bool {
 }
 
 pub fn is_wanted(file_name: &str, capabilities: &[Capability]) -> bool {
-    LIBRARIES.iter().any(|(asking, stems)| stems.contains(&stem(file_name)) && asking.iter().any(|c| capabilities.contains(c)))
+    LIBRARIES.iter().any(|(asking, stems)| {
+        stems.contains(&stem(file_name)) && asking.iter().any(|c| capabilities.contains(c))
+    })
 }
 
 /// Whether a file belongs to the set of that version. nvvm70 is the same file in every release.
@@ -112,13 +125,16 @@ pub fn aliases(soname: &str) -> &'static [&'static str] {
 }
 
 /// Debian's name for this machine's library folders.
-pub const TRIPLET: &str = if cfg!(target_arch = "aarch64") { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
+pub const TRIPLET: &str =
+    if cfg!(target_arch = "aarch64") { "aarch64-linux-gnu" } else { "x86_64-linux-gnu" };
 
 /// The soname of a driver library whose file does not state one.
 pub fn usual_soname(file_name: &str) -> String {
     match stem(file_name) {
         "libnvidia-nvvm" => "libnvidia-nvvm.so.4".into(),
-        stem @ ("libcuda" | "libnvidia-ml" | "libnvidia-ptxjitcompiler" | "libcudadebugger") => format!("{stem}.so.1"),
+        stem @ ("libcuda" | "libnvidia-ml" | "libnvidia-ptxjitcompiler" | "libcudadebugger") => {
+            format!("{stem}.so.1")
+        }
         _ => file_name.into(),
     }
 }

@@ -37,7 +37,8 @@ impl Identity {
     /// Whether a further change is sure to alter `ctime`, which moves in ticks of up to 10 ms, or
     /// of a second where there are no nanoseconds.
     pub fn has_settled(&self) -> bool {
-        let tick = if self.ctime.1 == 0 { Duration::from_secs(1) } else { Duration::from_millis(10) };
+        let tick =
+            if self.ctime.1 == 0 { Duration::from_secs(1) } else { Duration::from_millis(10) };
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         now.abs_diff(Duration::new(self.ctime.0, self.ctime.1)) > tick
     }
@@ -85,7 +86,8 @@ pub fn replace(path: &Path, contents: &[u8], lifetime: Lifetime) -> Result<()> {
             // Only root may give a file away, and for other users it is theirs already.
             _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
         }
-        file.as_file().set_permissions(old.map_or(Permissions::from_mode(0o644), |old| old.permissions()))?;
+        file.as_file()
+            .set_permissions(old.map_or(Permissions::from_mode(0o644), |old| old.permissions()))?;
         if lifetime == Lifetime::Lasting {
             file.as_file().sync_all()?;
         }
@@ -97,7 +99,10 @@ pub fn replace(path: &Path, contents: &[u8], lifetime: Lifetime) -> Result<()> {
 
 /// Creates folders that everyone can read and only the owner can write, whatever the umask.
 pub fn create_folders(path: &Path) -> std::io::Result<()> {
-    let missing: Vec<_> = path.ancestors().take_while(|step| !step.as_os_str().is_empty() && !step.exists()).collect();
+    let missing: Vec<_> = path
+        .ancestors()
+        .take_while(|step| !step.as_os_str().is_empty() && !step.exists())
+        .collect();
     for folder in missing.into_iter().rev() {
         match rustix::fs::mkdir(folder, 0o755.into()) {
             Ok(()) => rustix::fs::chmod(folder, 0o755.into())?,
@@ -110,7 +115,8 @@ pub fn create_folders(path: &Path) -> std::io::Result<()> {
 
 /// A folder's entries, sorted. None if it cannot be read.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
@@ -124,8 +130,13 @@ pub fn name(path: &Path) -> &str {
 pub fn find_programs(name: &str) -> impl Iterator<Item = PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let usual = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-    let folders: Vec<_> = std::env::split_paths(&path).filter(|dir| dir.is_absolute()).chain(usual.map(PathBuf::from)).collect();
-    let runnable = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+    let folders: Vec<_> = std::env::split_paths(&path)
+        .filter(|dir| dir.is_absolute())
+        .chain(usual.map(PathBuf::from))
+        .collect();
+    let runnable = |path: &PathBuf| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0)
+    };
     folders.into_iter().map(move |folder| folder.join(name)).filter(runnable)
 }
 
@@ -136,7 +147,9 @@ pub fn lock(file: &std::fs::File, patience: Duration) -> bool {
         match file.try_lock() {
             Ok(()) => return true,
             Err(std::fs::TryLockError::WouldBlock) if started.elapsed() < patience => {
-                std::thread::sleep(started.elapsed().clamp(Duration::from_micros(200), Duration::from_millis(10)));
+                std::thread::sleep(
+                    started.elapsed().clamp(Duration::from_micros(200), Duration::from_millis(10)),
+                );
             }
             Err(_) => return false,
         }
@@ -146,7 +159,12 @@ pub fn lock(file: &std::fs::File, patience: Duration) -> bool {
 /// A folder to create files in, out of which no path or link can lead.
 pub fn confined(folder: &Path) -> Result<pathrs::Root> {
     // pathrs 0.2 overflows its stack where faccessat2 is missing.
-    let probe = rustix::fs::accessat(rustix::fs::CWD, "/", rustix::fs::Access::EXISTS, rustix::fs::AtFlags::SYMLINK_NOFOLLOW);
+    let probe = rustix::fs::accessat(
+        rustix::fs::CWD,
+        "/",
+        rustix::fs::Access::EXISTS,
+        rustix::fs::AtFlags::SYMLINK_NOFOLLOW,
+    );
     probe.context("reading an archive or running a test case needs Linux 5.8 or later; `check --rootfs` does not")?;
     Ok(pathrs::Root::open(folder)?)
 }

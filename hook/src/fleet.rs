@@ -3,12 +3,12 @@
 use crate::archive;
 use crate::cache::Cache;
 use crate::container::{Container, Env, Process, Spec, gpus};
+use crate::files;
 use crate::host::Node;
 use crate::image::{ImageRoot, Reader};
 use crate::pipeline::{self, Site};
 use crate::plan::{Judgement, Panel, Sources, Verdict};
 use crate::runtime::devices;
-use crate::files;
 use anyhow::{Result, ensure};
 use cudagate_sdk::cuda::releases;
 use cudagate_sdk::{Input, Source, Version};
@@ -50,21 +50,34 @@ impl Target {
     }
 
     pub fn open(&self, site: &Site, node: &Node, overrides: &Overrides) -> Result<Subject> {
-        let (mut container, mut entry_point, mut scratch) = (Container::default(), Vec::new(), None);
+        let (mut container, mut entry_point, mut scratch) =
+            (Container::default(), Vec::new(), None);
         let reader = match self {
             Self::Rootfs(path) => site.reader(ImageRoot::open(path)?),
             Self::Bundle(path) => {
                 let spec = Spec::open(path)?;
                 container = spec.container(None);
-                container.devices = container.devices.filter(|nodes| nodes.iter().any(gpus::is_gpu));
+                container.devices =
+                    container.devices.filter(|nodes| nodes.iter().any(gpus::is_gpu));
                 site.reader(spec.preview()?)
             }
             Self::Image(name) => {
                 let image = archive::open(name)?;
-                let uid = image.config.user.split(':').next().and_then(|user| user.parse().ok()).unwrap_or(0);
+                let uid = image
+                    .config
+                    .user
+                    .split(':')
+                    .next()
+                    .and_then(|user| user.parse().ok())
+                    .unwrap_or(0);
                 entry_point = image.config.entrypoint.unwrap_or_default();
                 let args = [entry_point.clone(), image.config.cmd.unwrap_or_default()].concat();
-                container.process = Process { args, env: Env::parse(image.config.env.iter().flatten()), cwd: image.config.working_dir, uid };
+                container.process = Process {
+                    args,
+                    env: Env::parse(image.config.env.iter().flatten()),
+                    cwd: image.config.working_dir,
+                    uid,
+                };
                 container.names.image = image.name;
                 let root = ImageRoot::open(&image.rootfs)?;
                 scratch = Some(image.scratch);
@@ -102,9 +115,13 @@ impl Subject {
     pub fn lowest_driver(&self, chooser: &Panel, node: &Node) -> LowestDriver {
         let mut lowest = LowestDriver::NoneKnown;
         for (_, driver) in releases::all().rev() {
-            let mut input = self.input_on(&Node { host: node.host.clone(), ..Node::default() }.with_driver(&driver));
+            let mut input = self.input_on(
+                &Node { host: node.host.clone(), ..Node::default() }.with_driver(&driver),
+            );
             input.driver_sets.retain(|set| set.id.source == Source::Host);
-            if chooser.judge(&input, self.reader.clone(), Sources::Elsewhere).outcome.verdict == Verdict::Reject {
+            if chooser.judge(&input, self.reader.clone(), Sources::Elsewhere).outcome.verdict
+                == Verdict::Reject
+            {
                 return lowest;
             }
             lowest = LowestDriver::From(driver);
@@ -116,8 +133,18 @@ impl Subject {
 pub fn assigned(container: &Container, node: &Node) -> Vec<u32> {
     let all = &node.host.gpus;
     let named: Vec<_> = match &container.devices {
-        Some(nodes) => all.iter().filter(|gpu| nodes.iter().any(|node| gpus::is_gpu(node) && node.minor == gpu.minor)).collect(),
-        None => container.process.env.visible_devices().iter().flatten().filter_map(|item| Some(devices::find(item, all)?.0)).collect(),
+        Some(nodes) => all
+            .iter()
+            .filter(|gpu| nodes.iter().any(|node| gpus::is_gpu(node) && node.minor == gpu.minor))
+            .collect(),
+        None => container
+            .process
+            .env
+            .visible_devices()
+            .iter()
+            .flatten()
+            .filter_map(|item| Some(devices::find(item, all)?.0))
+            .collect(),
     };
     all.iter().filter(|gpu| named.is_empty() || named.contains(gpu)).map(|gpu| gpu.index).collect()
 }
@@ -147,8 +174,15 @@ pub struct Group {
 pub fn read_hosts(paths: &[PathBuf]) -> Result<Vec<Group>> {
     let (mut groups, mut by_key) = (Vec::<Group>::new(), HashMap::new());
     for path in paths {
-        let is_json = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) && !files::name(path).starts_with('.');
-        let members = if path.is_dir() { files::list(path).into_iter().filter(is_json).collect() } else { vec![path.clone()] };
+        let is_json = |path: &PathBuf| {
+            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+                && !files::name(path).starts_with('.')
+        };
+        let members = if path.is_dir() {
+            files::list(path).into_iter().filter(is_json).collect()
+        } else {
+            vec![path.clone()]
+        };
         ensure!(!members.is_empty(), "{} holds no .json host files", path.display());
         for file in members {
             let node = Node::open(&file)?;
@@ -173,7 +207,10 @@ fn likeness(node: &Node) -> Result<Vec<u8>> {
         gpu.mig_devices.iter_mut().for_each(|mig| mig.uuid.clear());
     }
     // The major differs from boot to boot. What matters is whether the node has the right one.
-    let uvm = host.uvm.take().map(|uvm| (uvm.major.is_some(), uvm.node_major.is_some(), uvm.major == uvm.node_major));
+    let uvm = host
+        .uvm
+        .take()
+        .map(|uvm| (uvm.major.is_some(), uvm.node_major.is_some(), uvm.major == uvm.node_major));
     // A libcuda's version stands for its exports.
     let sets: Vec<_> = node.sets.iter().map(|set| &set.facts).collect();
     Ok(serde_json::to_vec(&(host, uvm, sets))?)

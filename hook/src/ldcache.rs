@@ -60,7 +60,8 @@ impl LdCache {
             false => 0,
         };
         let count = word(&bytes, start + MAGIC.len())? as usize;
-        let whole = bytes[start..].starts_with(MAGIC) && start + HEADER + count * ENTRY <= bytes.len();
+        let whole =
+            bytes[start..].starts_with(MAGIC) && start + HEADER + count * ENTRY <= bytes.len();
         (whole && count <= MAX_ENTRIES).then_some(Self { bytes, start, count })
     }
 
@@ -74,7 +75,8 @@ impl LdCache {
     }
 
     fn entry(&self, index: usize) -> Option<Entry<'_>> {
-        let field = |number: usize| word(&self.bytes, self.start + HEADER + index * ENTRY + 4 * number);
+        let field =
+            |number: usize| word(&self.bytes, self.start + HEADER + index * ENTRY + 4 * number);
         Some(Entry {
             flags: field(0)?,
             name: self.string(field(1)?)?,
@@ -98,13 +100,19 @@ impl LdCache {
                 false => high = middle,
             }
         }
-        let run = (low..self.count).take(64).map_while(move |index| self.entry(index).filter(|entry| compare(entry.name, name).is_eq()));
+        let run = (low..self.count).take(64).map_while(move |index| {
+            self.entry(index).filter(|entry| compare(entry.name, name).is_eq())
+        });
         run.filter(Entry::is_native)
     }
 
     /// The entry that the loader takes: of those for a `glibc-hwcaps` folder, the one that comes
     /// first in `levels`, and otherwise the first plain one.
-    pub fn best<'a>(&self, entries: impl Iterator<Item = Entry<'a>>, levels: &[&str]) -> Option<Entry<'a>> {
+    pub fn best<'a>(
+        &self,
+        entries: impl Iterator<Item = Entry<'a>>,
+        levels: &[&str],
+    ) -> Option<Entry<'a>> {
         let ranked = entries.filter_map(|entry| match entry.hwcap {
             0 => Some((levels.len(), entry)),
             hwcap if hwcap & HWCAP_EXTENSION != 0 => {
@@ -120,10 +128,18 @@ impl LdCache {
         let read = || -> Option<Vec<&[u8]>> {
             let extension = word(&self.bytes, self.start + 32)? as usize;
             (extension != 0 && word(&self.bytes, extension)? == EXTENSION_MAGIC).then_some(())?;
-            let sections = (0..word(&self.bytes, extension + 4)?.min(16) as usize).map(|index| extension + 8 + 16 * index);
-            let section = sections.into_iter().find(|section| word(&self.bytes, *section) == Some(TAG_HWCAPS))?;
-            let (offset, size) = (word(&self.bytes, section + 8)? as usize, word(&self.bytes, section + 12)? as usize);
-            (0..(size / 4).min(64)).map(|index| self.string(word(&self.bytes, offset + 4 * index)?)).collect()
+            let sections = (0..word(&self.bytes, extension + 4)?.min(16) as usize)
+                .map(|index| extension + 8 + 16 * index);
+            let section = sections
+                .into_iter()
+                .find(|section| word(&self.bytes, *section) == Some(TAG_HWCAPS))?;
+            let (offset, size) = (
+                word(&self.bytes, section + 8)? as usize,
+                word(&self.bytes, section + 12)? as usize,
+            );
+            (0..(size / 4).min(64))
+                .map(|index| self.string(word(&self.bytes, offset + 4 * index)?))
+                .collect()
         };
         read().unwrap_or_default()
     }
@@ -132,7 +148,12 @@ impl LdCache {
     /// is kept, and the loader takes the first. `None` if the result would be over [`MAX_SIZE`].
     pub fn write(&self, mut entries: Vec<Entry<'_>>) -> Option<Vec<u8>> {
         // Entries can share their strings in the file that they came from.
-        if entries.iter().map(|entry| ENTRY + entry.name.len() + entry.path.len() + 2).sum::<usize>() > MAX_SIZE {
+        if entries
+            .iter()
+            .map(|entry| ENTRY + entry.name.len() + entry.path.len() + 2)
+            .sum::<usize>()
+            > MAX_SIZE
+        {
             return None;
         }
         entries.sort_by(|a, b| compare(b.name, a.name).then(b.flags.cmp(&a.flags)));
@@ -150,18 +171,27 @@ impl LdCache {
                 Some(folder) => path + folder.len() as u32,
                 None => intern(entry.name),
             };
-            words.extend([entry.flags, name, path, entry.os_version, entry.hwcap as u32, (entry.hwcap >> 32) as u32]);
+            words.extend([
+                entry.flags,
+                name,
+                path,
+                entry.os_version,
+                entry.hwcap as u32,
+                (entry.hwcap >> 32) as u32,
+            ]);
         }
         let folders: Vec<u32> = self.hwcaps_folders().into_iter().map(&mut intern).collect();
         strings.resize(strings.len().next_multiple_of(4), 0);
         let extension = if folders.is_empty() { 0 } else { (base + strings.len()) as u32 };
 
         let mut bytes = MAGIC.to_vec();
-        let header = [entries.len() as u32, strings.len() as u32, LITTLE_ENDIAN, extension, 0, 0, 0];
+        let header =
+            [entries.len() as u32, strings.len() as u32, LITTLE_ENDIAN, extension, 0, 0, 0];
         bytes.extend(header.iter().chain(&words).flat_map(|word| word.to_le_bytes()));
         bytes.extend(strings);
         if extension != 0 {
-            let section = [EXTENSION_MAGIC, 1, TAG_HWCAPS, 0, extension + 24, 4 * folders.len() as u32];
+            let section =
+                [EXTENSION_MAGIC, 1, TAG_HWCAPS, 0, extension + 24, 4 * folders.len() as u32];
             bytes.extend(section.iter().chain(&folders).flat_map(|word| word.to_le_bytes()));
         }
         Some(bytes)
@@ -171,9 +201,12 @@ impl LdCache {
 /// glibc's order of names: runs of digits compare as numbers, and a digit is above anything else.
 fn compare(mut a: &[u8], mut b: &[u8]) -> Ordering {
     let number = |text: &mut &[u8]| {
-        let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        let (digits, rest) =
+            text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
         *text = rest;
-        digits.iter().fold(0u64, |value, digit| value.saturating_mul(10).saturating_add((digit - b'0').into()))
+        digits.iter().fold(0u64, |value, digit| {
+            value.saturating_mul(10).saturating_add((digit - b'0').into())
+        })
     };
     loop {
         let (x, y) = (a.first().copied().unwrap_or(0), b.first().copied().unwrap_or(0));

@@ -19,8 +19,18 @@ pub fn filesystem_type(fd: impl AsFd) -> Option<u32> {
 
 /// procfs, sysfs, both cgroup versions, debugfs, tracefs, securityfs, devpts, bpf and selinuxfs.
 pub fn is_kernel_filesystem(fd: impl AsFd) -> bool {
-    const TYPES: [u32; 10] =
-        [0x9fa0, 0x6265_6572, 0x27_e0eb, 0x6367_7270, 0x6462_6720, 0x7472_6163, 0x7363_6673, 0x1cd1, 0xcafe_4a11, 0xf97c_ff8c];
+    const TYPES: [u32; 10] = [
+        0x9fa0,
+        0x6265_6572,
+        0x27_e0eb,
+        0x6367_7270,
+        0x6462_6720,
+        0x7472_6163,
+        0x7363_6673,
+        0x1cd1,
+        0xcafe_4a11,
+        0xf97c_ff8c,
+    ];
     filesystem_type(fd).is_none_or(|kind| TYPES.contains(&kind))
 }
 
@@ -29,7 +39,9 @@ pub fn mount_id(fd: impl AsFd) -> Option<u64> {
     match rustix::fs::statx(&fd, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID) {
         Ok(stat) if stat.stx_mask & StatxFlags::MNT_ID.bits() != 0 => Some(stat.stx_mnt_id),
         _ => {
-            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_fd().as_raw_fd())).ok()?;
+            let info =
+                std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_fd().as_raw_fd()))
+                    .ok()?;
             info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok())
         }
     }
@@ -53,11 +65,13 @@ impl MountTable {
     pub fn find(&self, id: u64) -> Option<MountInfo<'_>> {
         let text = self.0.get_or_init(|| {
             let mut bytes = Vec::with_capacity(64 << 10);
-            _ = std::fs::File::open("/proc/self/mountinfo").and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bytes));
+            _ = std::fs::File::open("/proc/self/mountinfo")
+                .and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bytes));
             String::from_utf8_lossy(&bytes).into_owned()
         });
         let prefix = format!("{id} ");
-        let (mount, filesystem) = text.lines().find(|line| line.starts_with(&prefix))?.split_once(" - ")?;
+        let (mount, filesystem) =
+            text.lines().find(|line| line.starts_with(&prefix))?.split_once(" - ")?;
         let (mut mount, mut filesystem) = (mount.split(' '), filesystem.split(' '));
         Some(MountInfo {
             point: unescape(mount.nth(4)?),
@@ -74,7 +88,9 @@ pub fn unescape(field: &str) -> PathBuf {
     let mut pieces = field.split('\\');
     let mut bytes = pieces.next().unwrap_or("").as_bytes().to_vec();
     for piece in pieces {
-        let escaped = piece.split_at_checked(3).and_then(|(octal, rest)| Some((u8::from_str_radix(octal, 8).ok()?, rest)));
+        let escaped = piece
+            .split_at_checked(3)
+            .and_then(|(octal, rest)| Some((u8::from_str_radix(octal, 8).ok()?, rest)));
         let (byte, rest) = escaped.unwrap_or((b'\\', piece));
         bytes.push(byte);
         bytes.extend(rest.as_bytes());

@@ -66,9 +66,13 @@ impl Site {
             image: std::mem::take(&mut inspection.facts),
             ..Input::default()
         };
-        input.container.mounts = inspection.mounts.iter().take(1024).map(ToString::to_string).collect();
+        input.container.mounts =
+            inspection.mounts.iter().take(1024).map(ToString::to_string).collect();
         input.container.site_disables_require = self.disable_require;
-        let image_sets = inspection.sets.iter().map(|set| with_lacks(&set.facts, set.exports.as_ref(), &input.image));
+        let image_sets = inspection
+            .sets
+            .iter()
+            .map(|set| with_lacks(&set.facts, set.exports.as_ref(), &input.image));
         input.driver_sets = image_sets.collect();
         place_on(&mut input, node);
         Gathered { input, inspection }
@@ -79,7 +83,9 @@ impl Site {
 pub fn place_on(input: &mut Input, node: &Node) {
     input.host = node.host.clone();
     input.driver_sets.retain(|set| set.id.source == Source::Image);
-    input.driver_sets.extend(node.sets.iter().map(|set| with_lacks(&set.facts, set.exports.as_ref(), &input.image)));
+    input.driver_sets.extend(
+        node.sets.iter().map(|set| with_lacks(&set.facts, set.exports.as_ref(), &input.image)),
+    );
     input.driver_sets.sort_by_key(|set| set.id.source);
     input.nvml_lacks = lacks(node.driver_files.nvml_exports.as_ref(), "nvml", &input.image);
 }
@@ -91,6 +97,10 @@ fn with_lacks(set: &DriverSet, exports: Option<&Symbols>, image: &Image) -> Driv
 
 fn lacks(exports: Option<&Symbols>, prefix: &str, image: &Image) -> Option<Vec<String>> {
     let exports = exports?;
-    let imports: BTreeSet<_> = image.objects().flat_map(|object| object.imports.all()).filter(|symbol| symbol.starts_with(prefix)).collect();
+    let imports: BTreeSet<_> = image
+        .objects()
+        .flat_map(|object| object.imports.all())
+        .filter(|symbol| symbol.starts_with(prefix))
+        .collect();
     Some(imports.into_iter().filter(|symbol| !exports.contains(symbol)).cloned().collect())
 }

@@ -23,7 +23,8 @@ fn own_map() -> &'static str {
 /// Why someone other than root and this user could change the file, if they could.
 pub fn weakness(stat: &Stat) -> Option<String> {
     // In a user namespace that does not map the host's root, root's files look like nobody's.
-    let ours = |id, own| id == 0 || id == own || (id == OVERFLOW_ID && host_uid() != geteuid().as_raw());
+    let ours =
+        |id, own| id == 0 || id == own || (id == OVERFLOW_ID && host_uid() != geteuid().as_raw());
     if !ours(stat.st_uid, geteuid().as_raw()) {
         Some(format!("is owned by user {}", stat.st_uid))
     } else if stat.st_mode & 0o002 != 0 {
@@ -58,7 +59,10 @@ fn check_steps(path: &Path, may_be_sticky: bool) -> Result<()> {
         }
         if let Some(weakness) = weakness(&stat) {
             let step = step.display();
-            bail!("{} is not trusted: {step} {weakness}; run `chown root {step}; chmod go-w {step}`", path.display());
+            bail!(
+                "{} is not trusted: {step} {weakness}; run `chown root {step}; chmod go-w {step}`",
+                path.display()
+            );
         }
     }
     Ok(())

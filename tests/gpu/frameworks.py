@@ -20,6 +20,8 @@ def cupy():
 
 def numba():
     import numpy
+    # numba-cuda 0.30 does not import without this alias, which NumPy 2.5 removed.
+    numpy.row_stack = numpy.vstack
     from numba import cuda
 
     @cuda.jit

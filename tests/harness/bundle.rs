@@ -11,7 +11,10 @@ pub const DRIVER: &str = "report libcuda.so.1 libnvidia-ptxjitcompiler.so.1 libn
 
 /// What [`DRIVER`] prints when a set is used on a host.
 pub fn loads(set: super::Release, host: super::Release) -> String {
-    format!("libcuda.so.1={0}\nlibnvidia-ptxjitcompiler.so.1={0}\nlibnvidia-ml.so.1={1}\n", set.0, host.0)
+    format!(
+        "libcuda.so.1={0}\nlibnvidia-ptxjitcompiler.so.1={0}\nlibnvidia-ml.so.1={1}\n",
+        set.0, host.0
+    )
 }
 
 #[derive(Clone)]
@@ -79,7 +82,9 @@ impl Bundle {
     }
 
     pub fn devices(self, minors: &[u32]) -> Self {
-        let bundle = minors.iter().fold(self, |bundle, minor| bundle.device(&format!("nvidia{minor}"), 195, *minor));
+        let bundle = minors
+            .iter()
+            .fold(self, |bundle, minor| bundle.device(&format!("nvidia{minor}"), 195, *minor));
         bundle.device("nvidiactl", 195, 255).device("nvidia-uvm", 239, 0)
     }
 
@@ -98,26 +103,49 @@ impl Bundle {
     /// Writes the bundle. A command with a `;` in it goes to the shell.
     pub fn write(&self, command: &str) -> PathBuf {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        let name = format!("cudagate-test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let folder = PathBuf::from(self.spec["root"]["path"].as_str().unwrap()).with_file_name(name);
-        let arguments = if command.contains(';') { vec!["sh", "-c", command] } else { command.split(' ').collect() };
-        write(folder.join("config.json"), self.clone().set("process.args", json!(arguments)).spec.to_string());
+        let name = format!(
+            "cudagate-test-{}-{}",
+            std::process::id(),
+            COUNT.fetch_add(1, Ordering::Relaxed)
+        );
+        let folder =
+            PathBuf::from(self.spec["root"]["path"].as_str().unwrap()).with_file_name(name);
+        let arguments = if command.contains(';') {
+            vec!["sh", "-c", command]
+        } else {
+            command.split(' ').collect()
+        };
+        write(
+            folder.join("config.json"),
+            self.clone().set("process.args", json!(arguments)).spec.to_string(),
+        );
         folder
     }
 
     pub fn run(&self, command: &str) -> Ran {
         let folder = self.write(command);
-        try_sh(format!("{} run --bundle {} {}", self.runtime, folder.display(), folder.file_name().unwrap().display()))
+        try_sh(format!(
+            "{} run --bundle {} {}",
+            self.runtime,
+            folder.display(),
+            folder.file_name().unwrap().display()
+        ))
     }
 
     /// `check --bundle --json`, with further arguments.
     pub fn check(&self, command: &str, arguments: &str) -> Ran {
-        try_sh(format!("cudagate check --json --bundle {} {arguments}", self.write(command).display()))
+        try_sh(format!(
+            "cudagate check --json --bundle {} {arguments}",
+            self.write(command).display()
+        ))
     }
 }
 
 /// The codes of a decision's warnings and rejections.
 pub fn codes(decision: &Value) -> Vec<&str> {
     let findings = decision["findings"].as_array().unwrap().iter();
-    findings.filter(|finding| finding["severity"] != "info").map(|finding| finding["code"].as_str().unwrap()).collect()
+    findings
+        .filter(|finding| finding["severity"] != "info")
+        .map(|finding| finding["code"].as_str().unwrap())
+        .collect()
 }

@@ -35,18 +35,35 @@ impl Machine {
             echo tester:700000:65536 | tee -a /etc/subuid >>/etc/subgid; install -d -o 4242 -g 4242 /run/t/home /run/user/4242");
         let user = "setpriv --reuid 4242 --regid 4242 --clear-groups env -i HOME=/run/t/home XDG_RUNTIME_DIR=/run/user/4242 PATH=/usr/sbin:/usr/bin:/sbin:/bin";
         let client = format!("{user} podman --storage-driver vfs --runtime {runtime}");
-        Engine { cleanup: format!("{client} rm --all --force --time 0; kill $(cat /run/user/4242/libpod/tmp/pause.pid)"), client, daemon: None }
+        Engine {
+            cleanup: format!(
+                "{client} rm --all --force --time 0; kill $(cat /run/user/4242/libpod/tmp/pause.pid)"
+            ),
+            client,
+            daemon: None,
+        }
     }
 
     pub fn docker(&self) -> Engine {
-        write("/etc/docker/daemon.json", r#"{"iptables": false, "bridge": "none", "ip-forward": false, "ip-masq": false}"#);
+        write(
+            "/etc/docker/daemon.json",
+            r#"{"iptables": false, "bridge": "none", "ip-forward": false, "ip-masq": false}"#,
+        );
         self.cudagate("install --engine docker").prints(&["restart docker"]);
         let client = "env -u DOCKER_HOST -u DOCKER_CONTEXT docker";
-        Engine::with_daemon("dockerd", client, "info", &format!("{client} rm -f $({client} ps -aq)"))
+        Engine::with_daemon(
+            "dockerd",
+            client,
+            "info",
+            &format!("{client} rm -f $({client} ps -aq)"),
+        )
     }
 
     pub fn containerd(&self) -> Engine {
-        write("/etc/containerd/config.toml", "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\", \"io.containerd.internal.v1.opt\"]\n");
+        write(
+            "/etc/containerd/config.toml",
+            "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\", \"io.containerd.internal.v1.opt\"]\n",
+        );
         self.cudagate("install --engine containerd").prints(&["restart containerd"]);
         Engine::with_daemon("containerd", "ctr", "version", "true")
     }
@@ -57,9 +74,16 @@ impl Engine {
     fn with_daemon(program: &str, client: &str, ping: &str, cleanup: &str) -> Self {
         let log = std::fs::File::create("/run/t/daemon.log").unwrap();
         sh("[ ! -d /opt ] || mount -t tmpfs tmpfs /opt");
-        let daemon = Command::new(program).stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        let daemon = Command::new(program)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         let engine = Self { client: client.into(), daemon: Some(daemon), cleanup: cleanup.into() };
-        sh(format!("for _ in $(seq 300); do {client} {ping} >/dev/null 2>&1 && exit; sleep 0.1; done; cat /run/t/daemon.log; exit 1"));
+        sh(format!(
+            "for _ in $(seq 300); do {client} {ping} >/dev/null 2>&1 && exit; sleep 0.1; done; cat /run/t/daemon.log; exit 1"
+        ));
         engine
     }
 
@@ -74,8 +98,13 @@ impl Engine {
 
     /// `changes` are Dockerfile instructions.
     pub fn import(&self, image: &Image, name: &str, changes: &[&str]) -> &Self {
-        let changes: String = changes.iter().map(|change| format!(" --change '{change}'")).collect();
-        sh(format!("tar -C {} -cf /run/t/import.tar .; {} import{changes} /run/t/import.tar {name}", image.root.display(), self.client));
+        let changes: String =
+            changes.iter().map(|change| format!(" --change '{change}'")).collect();
+        sh(format!(
+            "tar -C {} -cf /run/t/import.tar .; {} import{changes} /run/t/import.tar {name}",
+            image.root.display(),
+            self.client
+        ));
         self
     }
 }
@@ -84,7 +113,10 @@ impl Drop for Engine {
     fn drop(&mut self) {
         try_sh(&self.cleanup);
         if let Some(daemon) = &mut self.daemon {
-            _ = rustix::process::kill_process(rustix::process::Pid::from_child(daemon), rustix::process::Signal::TERM);
+            _ = rustix::process::kill_process(
+                rustix::process::Pid::from_child(daemon),
+                rustix::process::Signal::TERM,
+            );
             _ = daemon.wait();
         }
     }

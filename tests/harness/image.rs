@@ -27,7 +27,12 @@ fn base() -> PathBuf {
 impl Image {
     /// On a machine it is in `/run`, and goes with the namespace.
     pub fn empty() -> Self {
-        let folder = if Path::new("/run/t").exists() { tempfile::tempdir_in("/run/t") } else { tempfile::tempdir() }.unwrap();
+        let folder = if Path::new("/run/t").exists() {
+            tempfile::tempdir_in("/run/t")
+        } else {
+            tempfile::tempdir()
+        }
+        .unwrap();
         let root = folder.path().join("rootfs");
         sh(format!("chmod 755 {}; mkdir {}", folder.path().display(), root.display()));
         Self { root, _folder: folder }
@@ -56,7 +61,11 @@ impl Image {
     /// Copies a file to a path, or a folder's files into it.
     pub fn copy(self, source: impl AsRef<Path>, path: &str) -> Self {
         let (source, is_folder) = (source.as_ref().display(), source.as_ref().is_dir());
-        self.sh(if is_folder { format!("mkdir -p .{path}; cp -a {source}/. .{path}") } else { format!("install -D {source} .{path}") })
+        self.sh(if is_folder {
+            format!("mkdir -p .{path}; cp -a {source}/. .{path}")
+        } else {
+            format!("install -D {source} .{path}")
+        })
     }
 
     pub fn compat(self, release: Release) -> Self {
@@ -74,11 +83,20 @@ impl Image {
 
     /// Every path with its kind, size and time.
     pub fn snapshot(&self) -> std::collections::BTreeSet<String> {
-        sh(format!("cd {}; find . ! -type d -printf '%p %y %s %T@\\n' -o -printf '%p\\n'", self.root.display())).lines().map(str::to_owned).collect()
+        sh(format!(
+            "cd {}; find . ! -type d -printf '%p %y %s %T@\\n' -o -printf '%p\\n'",
+            self.root.display()
+        ))
+        .lines()
+        .map(str::to_owned)
+        .collect()
     }
 
     /// The paths that are new or changed since a snapshot.
     pub fn changes(&self, before: &std::collections::BTreeSet<String>) -> Vec<String> {
-        self.snapshot().difference(before).map(|line| line[1..].split(' ').next().unwrap().to_owned()).collect()
+        self.snapshot()
+            .difference(before)
+            .map(|line| line[1..].split(' ').next().unwrap().to_owned())
+            .collect()
     }
 }

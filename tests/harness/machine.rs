@@ -33,7 +33,12 @@ impl Machine {
         rustix::process::geteuid().is_root().then_some(())?;
         let cache = warm_cache().display();
         // SAFETY: the table of descriptors, which is what makes unshare unsafe, stays shared.
-        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS | rustix::thread::UnshareFlags::FS) }.ok()?;
+        unsafe {
+            rustix::thread::unshare_unsafe(
+                rustix::thread::UnshareFlags::NEWNS | rustix::thread::UnshareFlags::FS,
+            )
+        }
+        .ok()?;
         rustix::process::umask(0o022.into());
         // The binary is bound where every user can reach it.
         sh(format!(
@@ -63,7 +68,12 @@ impl Machine {
 
     pub fn module(&self, version: &str) -> &Self {
         write("/sys/module/nvidia/version", format!("{version}\n"));
-        write("/proc/driver/nvidia/version", format!("NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {version}  Release Build\n"));
+        write(
+            "/proc/driver/nvidia/version",
+            format!(
+                "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {version}  Release Build\n"
+            ),
+        );
         write("/proc/driver/nvidia/params", "EnableStreamMemOPs: 0\nRegistryDwords: \"\"\n");
         self
     }
@@ -75,11 +85,19 @@ impl Machine {
         for (index, gpu) in gpus.iter().enumerate() {
             let fields: Vec<i32> = gpu.split(' ').map(|field| field.parse().unwrap()).collect();
             let minor = fields[0];
-            write(format!("/proc/driver/nvidia/gpus/0000:{:02x}:00.0/information", index + 1), format!("Device Minor: \t {minor}\n"));
+            write(
+                format!("/proc/driver/nvidia/gpus/0000:{:02x}:00.0/information", index + 1),
+                format!("Device Minor: \t {minor}\n"),
+            );
             sh(format!("mknod -m 666 /dev/nvidia{minor} c 195 {minor}"));
             for instance in 1..=fields[3] {
-                write(format!("/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{instance}/access"), "");
-                capabilities += &format!("gpu{minor}/gi{instance}/access {instance}0\ngpu{minor}/gi{instance}/ci0/access {instance}1\n");
+                write(
+                    format!("/proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{instance}/access"),
+                    "",
+                );
+                capabilities += &format!(
+                    "gpu{minor}/gi{instance}/access {instance}0\ngpu{minor}/gi{instance}/ci0/access {instance}1\n"
+                );
             }
         }
         write("/proc/driver/nvidia-caps/mig-minors", capabilities);
@@ -104,11 +122,19 @@ impl Machine {
 
     /// The calls that the fake driver has had.
     pub fn driver_calls(&self) -> Vec<String> {
-        std::fs::read_to_string("/run/fake/calls").unwrap_or_default().lines().map(str::to_owned).collect()
+        std::fs::read_to_string("/run/fake/calls")
+            .unwrap_or_default()
+            .lines()
+            .map(str::to_owned)
+            .collect()
     }
 
     pub fn records(&self) -> Vec<Value> {
-        std::fs::read_to_string(LOG).unwrap_or_default().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        std::fs::read_to_string(LOG)
+            .unwrap_or_default()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     #[track_caller]

@@ -33,15 +33,29 @@ pub struct Ran {
 }
 
 pub fn run(command: &mut Command) -> Ran {
-    let output = command.stdin(Stdio::null()).output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let output = command
+        .stdin(Stdio::null())
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Ran { status: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+    Ran {
+        status: output.status.code().unwrap_or(-1),
+        out: text(&output.stdout),
+        err: text(&output.stderr),
+    }
 }
 
 /// Runs a shell script. `cudagate` is the binary under test.
 pub fn try_sh(script: impl AsRef<str>) -> Ran {
-    let path = format!("/run/t/bin:{}:{}", Path::new(CUDAGATE).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    run(Command::new("bash").args(["-euc", script.as_ref()]).env("PATH", path).env("CHECKOUT", checkout("")))
+    let path = format!(
+        "/run/t/bin:{}:{}",
+        Path::new(CUDAGATE).parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    run(Command::new("bash")
+        .args(["-euc", script.as_ref()])
+        .env("PATH", path)
+        .env("CHECKOUT", checkout("")))
 }
 
 /// The same, for one that must succeed. Returns its output.
@@ -60,8 +74,17 @@ pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
 impl Ran {
     #[track_caller]
     fn ends(&self, ended_right: bool, texts: &[&str]) -> &Self {
-        let missing: Vec<_> = texts.iter().filter(|text| !self.out.contains(**text) && !self.err.contains(**text)).collect();
-        assert!(ended_right && missing.is_empty(), "status {}, missing {missing:?}\n{}{}", self.status, self.out, self.err);
+        let missing: Vec<_> = texts
+            .iter()
+            .filter(|text| !self.out.contains(**text) && !self.err.contains(**text))
+            .collect();
+        assert!(
+            ended_right && missing.is_empty(),
+            "status {}, missing {missing:?}\n{}{}",
+            self.status,
+            self.out,
+            self.err
+        );
         self
     }
 
@@ -83,7 +106,8 @@ impl Ran {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}\n{}{}", self.out, self.err))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|error| panic!("{error}\n{}{}", self.out, self.err))
     }
 }
 
@@ -91,7 +115,10 @@ impl Ran {
 /// instead, unless what is missing cannot be installed.
 pub fn skip(reason: &str, installable: bool) {
     let test = std::thread::current().name().unwrap_or("?").to_owned();
-    assert!(!installable || std::env::var_os("CUDAGATE_NO_SKIPS").is_none(), "{test} cannot run: {reason}");
+    assert!(
+        !installable || std::env::var_os("CUDAGATE_NO_SKIPS").is_none(),
+        "{test} cannot run: {reason}"
+    );
     _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
 }
 

@@ -15,8 +15,12 @@ fn decide(input: &Input, Settings { major }: &Settings) -> Decision {
         let (found, evidence) = workload.runtime().filter(|(found, _)| found != major)?;
         // Under a shell, it is not certain that this code will run at all.
         let severity = if workload.entry { Severity::Reject } else { Severity::Warn };
-        let message = format!("{} {evidence}, and this partition is for CUDA {major}", workload.name);
-        Some(Finding::new(severity, "other-cuda-major", message).fix(format!("use the CUDA {found} partition")))
+        let message =
+            format!("{} {evidence}, and this partition is for CUDA {major}", workload.name);
+        Some(
+            Finding::new(severity, "other-cuda-major", message)
+                .fix(format!("use the CUDA {found} partition")),
+        )
     });
     others.collect()
 }

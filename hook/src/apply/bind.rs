@@ -4,7 +4,9 @@ use crate::files::Identity;
 use crate::mounts::fd_path;
 use rustix::fs::{Mode, OFlags, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
-use rustix::mount::{MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
+use rustix::mount::{
+    MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
+};
 use std::ffi::OsStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -28,7 +30,12 @@ pub struct Spot<'a> {
 impl Spot<'_> {
     /// What is on top there now.
     pub fn open(self) -> Result<OwnedFd> {
-        rustix::fs::openat(self.folder, self.name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+        rustix::fs::openat(
+            self.folder,
+            self.name,
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
     }
 }
 
@@ -37,7 +44,9 @@ pub fn bind(source: impl AsFd, spot: Spot<'_>, point: &OwnedFd, access: Access) 
     let (attributes, flags) = match access {
         Access::ReadOnly => (MountAttrFlags::MOUNT_ATTR_RDONLY, MountFlags::RDONLY),
         Access::Socket => (MountAttrFlags::MOUNT_ATTR_NOEXEC, MountFlags::NOEXEC),
-        Access::Unchanged => return rustix::mount::mount_bind_recursive(fd_path(source), fd_path(point)),
+        Access::Unchanged => {
+            return rustix::mount::mount_bind_recursive(fd_path(source), fd_path(point));
+        }
     };
     match bind_detached(source.as_fd(), point, attributes) {
         // A seccomp filter that does not know the calls gives either.
@@ -48,21 +57,54 @@ pub fn bind(source: impl AsFd, spot: Spot<'_>, point: &OwnedFd, access: Access) 
 
 /// Since Linux 5.12 a mount can be given its flags before anything can see it.
 #[allow(unsafe_code, reason = "rustix has no mount_setattr")]
-fn bind_detached(source: BorrowedFd<'_>, point: &OwnedFd, attributes: MountAttrFlags) -> Result<()> {
-    let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE;
+fn bind_detached(
+    source: BorrowedFd<'_>,
+    point: &OwnedFd,
+    attributes: MountAttrFlags,
+) -> Result<()> {
+    let how = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
     let tree = rustix::mount::open_tree(source, "", how)?;
     let set = attributes | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    let change = libc::mount_attr { attr_set: set.bits().into(), attr_clr: 0, propagation: libc::MS_PRIVATE, userns_fd: 0 };
+    let change = libc::mount_attr {
+        attr_set: set.bits().into(),
+        attr_clr: 0,
+        propagation: libc::MS_PRIVATE,
+        userns_fd: 0,
+    };
     let scope = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     // SAFETY: the path and the struct outlive the call, and the size is the struct's.
-    if unsafe { libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), scope, &raw const change, size_of_val(&change)) } != 0 {
+    if unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            scope,
+            &raw const change,
+            size_of_val(&change),
+        )
+    } != 0
+    {
         return Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO));
     }
-    rustix::mount::move_mount(&tree, "", point, "", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH)
+    rustix::mount::move_mount(
+        &tree,
+        "",
+        point,
+        "",
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH,
+    )
 }
 
 /// Mounts below the source are left out, because they could not be made read-only.
-fn bind_then_remount(source: BorrowedFd<'_>, spot: Spot<'_>, point: &OwnedFd, flags: MountFlags) -> Result<()> {
+fn bind_then_remount(
+    source: BorrowedFd<'_>,
+    spot: Spot<'_>,
+    point: &OwnedFd,
+    flags: MountFlags,
+) -> Result<()> {
     rustix::mount::mount_bind(fd_path(source), fd_path(point))?;
     let mounted = spot.open()?;
     let identity = |fd: BorrowedFd<'_>| rustix::fs::fstat(fd).map(|stat| Identity::from(&stat));
@@ -77,7 +119,17 @@ fn bind_then_remount(source: BorrowedFd<'_>, spot: Spot<'_>, point: &OwnedFd, fl
 /// have to be given again.
 pub fn restrict(mount: &OwnedFd, flags: MountFlags) -> Result<()> {
     let now = rustix::fs::fstatvfs(mount)?.f_flag;
-    let locked = [(StatVfsMountFlags::RDONLY, MountFlags::RDONLY), (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC)];
-    let kept = locked.iter().filter(|(has, _)| now.contains(*has)).fold(flags, |all, (_, flag)| all | *flag);
-    rustix::mount::mount_remount(fd_path(mount), kept | MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV, "")
+    let locked = [
+        (StatVfsMountFlags::RDONLY, MountFlags::RDONLY),
+        (StatVfsMountFlags::NOEXEC, MountFlags::NOEXEC),
+    ];
+    let kept = locked
+        .iter()
+        .filter(|(has, _)| now.contains(*has))
+        .fold(flags, |all, (_, flag)| all | *flag);
+    rustix::mount::mount_remount(
+        fd_path(mount),
+        kept | MountFlags::BIND | MountFlags::NOSUID | MountFlags::NODEV,
+        "",
+    )
 }

@@ -69,18 +69,33 @@ fn provided<'a>(plan: &Plan, target: &Target<'a>) -> Result<Vec<Provided<'a>>> {
     let mut all = Vec::new();
     match plan.driver().filter(|id| id.source != Source::Host) {
         Some(id) if id.source == Source::Image => {
-            let set = target.inspection.sets.iter().find(|set| set.facts.id == *id).context("the image's set is gone")?;
+            let set = target
+                .inspection
+                .sets
+                .iter()
+                .find(|set| set.facts.id == *id)
+                .context("the image's set is gone")?;
             for (soname, entry) in &set.libraries {
-                let handle = target.inspection.loader.reader.root.handle(entry).with_context(|| format!("{} has changed", entry.path))?;
+                let handle = target
+                    .inspection
+                    .loader
+                    .reader
+                    .root
+                    .handle(entry)
+                    .with_context(|| format!("{} has changed", entry.path))?;
                 all.push(Provided::new(soname, File::Image(entry, handle)));
             }
         }
-        Some(id) => all.extend(target.node.set(id).context("the site's set is gone")?.libraries.iter().map(on_host)),
+        Some(id) => all.extend(
+            target.node.set(id).context("the site's set is gone")?.libraries.iter().map(on_host),
+        ),
         None => {}
     }
     let is_compat = !all.is_empty();
     for library in target.node.driver_files.libraries.iter().map(on_host) {
-        let in_the_way = is_compat && library.has_rivals() && catalog::SET_MEMBERS.contains(&catalog::stem(library.soname));
+        let in_the_way = is_compat
+            && library.has_rivals()
+            && catalog::SET_MEMBERS.contains(&catalog::stem(library.soname));
         if !in_the_way && all.iter().all(|known| known.soname != library.soname) {
             all.push(library);
         }
@@ -92,7 +107,8 @@ fn provided<'a>(plan: &Plan, target: &Target<'a>) -> Result<Vec<Provided<'a>>> {
 /// of the same library, and otherwise the link itself. The linker keeps `stubs/libcuda.so`.
 fn place_to_cover(found: &DriverName) -> Option<ImagePath> {
     let (link, file) = (found.folder.path.join(&found.name), &found.entry.path);
-    let is_linker_stub = file.parent().name() == "stubs" && file.name().ends_with(".so") && !found.preloaded;
+    let is_linker_stub =
+        file.parent().name() == "stubs" && file.name().ends_with(".so") && !found.preloaded;
     match is_linker_stub {
         true if found.name.ends_with(".so") => None,
         false if catalog::stem(file.name()) == catalog::stem(&found.name) => Some(file.clone()),
@@ -100,38 +116,58 @@ fn place_to_cover(found: &DriverName) -> Option<ImagePath> {
     }
 }
 
-pub fn provide(plan: &Plan, target: &Target<'_>, mounter: &mut Mounter<'_>, additions: &mut Additions) -> Result<()> {
+pub fn provide(
+    plan: &Plan,
+    target: &Target<'_>,
+    mounter: &mut Mounter<'_>,
+    additions: &mut Additions,
+) -> Result<()> {
     let (libraries, loader) = (provided(plan, target)?, &target.inspection.loader);
     let repairs = plan.driver().is_some();
     let mut covered = Vec::new();
     for found in target.inspection.driver_names.iter().filter(|_| repairs) {
-        let same_library = |library: &&Provided<'_>| library.has_rivals() && catalog::stem(library.soname) == catalog::stem(&found.name);
-        let (Some(library), Some(place)) = (libraries.iter().find(same_library), place_to_cover(found)) else { continue };
+        let same_library = |library: &&Provided<'_>| {
+            library.has_rivals() && catalog::stem(library.soname) == catalog::stem(&found.name)
+        };
+        let (Some(library), Some(place)) =
+            (libraries.iter().find(same_library), place_to_cover(found))
+        else {
+            continue;
+        };
         let (source, identity) = library.open()?;
         if !identity.is_same_file(&found.entry.identity()) && !covered.contains(&place) {
-            mounter.cover(source, &place).with_context(|| format!("cannot cover {place} with {}", library.file_name()))?;
+            mounter
+                .cover(source, &place)
+                .with_context(|| format!("cannot cover {place} with {}", library.file_name()))?;
             covered.push(place);
         }
     }
 
     let folder = mounter.work_path.join("lib");
-    for library in libraries.iter().filter(|library| catalog::is_wanted(library.soname, target.capabilities)) {
+    for library in
+        libraries.iter().filter(|library| catalog::is_wanted(library.soname, target.capabilities))
+    {
         let (source, identity) = library.open()?;
-        let names: Vec<_> = [library.soname].iter().chain(catalog::aliases(library.soname)).copied().collect();
+        let names: Vec<_> =
+            [library.soname].iter().chain(catalog::aliases(library.soname)).copied().collect();
         let is_served = |name: &&str| {
             let hit = match loader.libc {
                 cudagate_sdk::Libc::Musl => loader.find(name, None),
                 _ => loader.conf.cached(name).and_then(|path| loader.hit_at(path, Route::Cache)),
             };
             hit.is_some_and(|hit| {
-                let is_right = identity.is_same_file(&hit.entry.identity()) || covered.contains(&hit.entry.path) || covered.contains(&hit.folder.path.join(name));
+                let is_right = identity.is_same_file(&hit.entry.identity())
+                    || covered.contains(&hit.entry.path)
+                    || covered.contains(&hit.folder.path.join(name));
                 // The baseline displaces no entry of the image's, unless it is an empty leftover.
                 is_right || (!repairs && hit.entry.stat.st_size > 0)
             })
         };
         let lacking: Vec<_> = names.iter().copied().filter(|name| !is_served(name)).collect();
         if !lacking.is_empty() {
-            mounter.add_library(source, library.file_name(), &names).with_context(|| format!("cannot mount {}", library.file_name()))?;
+            mounter
+                .add_library(source, library.file_name(), &names)
+                .with_context(|| format!("cannot mount {}", library.file_name()))?;
             additions.add_folder(&folder, Position::First);
             lacking.into_iter().for_each(|name| additions.add_entry(name, folder.join(name)));
         }

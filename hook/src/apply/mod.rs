@@ -48,10 +48,14 @@ pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<()> {
         extras::provide(plan, target, &mut mounter)?;
     }
     for mount in plan.mounts() {
-        let mounted = open_granted(&mount.source).and_then(|source| mounter.mount(&source, &mount.destination, bind::Access::ReadOnly));
-        mounted.with_context(|| format!("cannot mount {} at {}", mount.source.display(), mount.destination))?;
+        let mounted = open_granted(&mount.source)
+            .and_then(|source| mounter.mount(&source, &mount.destination, bind::Access::ReadOnly));
+        mounted.with_context(|| {
+            format!("cannot mount {} at {}", mount.source.display(), mount.destination)
+        })?;
     }
-    loader_cache::update(plan, target, &mut mounter, additions).context("cannot update the loader's cache")?;
+    loader_cache::update(plan, target, &mut mounter, additions)
+        .context("cannot update the loader's cache")?;
     mounter.finish()
 }
 
@@ -59,12 +63,14 @@ pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<()> {
 fn open_granted(source: &Path) -> Result<OwnedFd> {
     source.iter().skip(1).try_fold(open_host(Path::new("/"), OFlags::empty())?, |folder, name| {
         let next = bind::Spot { folder: folder.as_fd(), name }.open()?;
-        let is_link = FileType::from_raw_mode(rustix::fs::fstat(&next)?.st_mode) == FileType::Symlink;
+        let is_link =
+            FileType::from_raw_mode(rustix::fs::fstat(&next)?.st_mode) == FileType::Symlink;
         anyhow::ensure!(!is_link, "{} has become a link", name.display());
         Ok(next)
     })
 }
 
 fn open_host(path: &Path, flags: OFlags) -> Result<OwnedFd> {
-    rustix::fs::open(path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).with_context(|| format!("cannot open {}", path.display()))
+    rustix::fs::open(path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .with_context(|| format!("cannot open {}", path.display()))
 }

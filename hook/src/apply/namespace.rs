@@ -23,20 +23,33 @@ fn shares(pid: u32, kind: &str) -> Option<bool> {
 /// runtime switches root, the host's files are still visible inside.
 pub fn enter(pid: u32) -> Result<Option<Owner>> {
     let path = format!("/proc/{pid}/ns/mnt");
-    let namespace = std::fs::File::open(&path).with_context(|| format!("cannot open {path}; is the container's process {pid} alive?"))?;
-    ensure!(shares(pid, "mnt") != Some(true), "process {pid} is in this mount namespace; a container needs one of its own");
-    let root_id = |map: &str| idmap::outer_id(&std::fs::read_to_string(format!("/proc/{pid}/{map}")).ok()?, 0);
-    let owner = (shares(pid, "user") == Some(false)).then(|| Some(Owner { uid: root_id("uid_map")?, gid: root_id("gid_map")? }));
-    rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).with_context(|| format!("cannot enter {path}"))?;
+    let namespace = std::fs::File::open(&path)
+        .with_context(|| format!("cannot open {path}; is the container's process {pid} alive?"))?;
+    ensure!(
+        shares(pid, "mnt") != Some(true),
+        "process {pid} is in this mount namespace; a container needs one of its own"
+    );
+    let root_id = |map: &str| {
+        idmap::outer_id(&std::fs::read_to_string(format!("/proc/{pid}/{map}")).ok()?, 0)
+    };
+    let owner = (shares(pid, "user") == Some(false))
+        .then(|| Some(Owner { uid: root_id("uid_map")?, gid: root_id("gid_map")? }));
+    rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))
+        .with_context(|| format!("cannot enter {path}"))?;
     Ok(owner.flatten())
 }
 
 /// At `createContainer` the runtime has put the hook inside already, and has bound the root
 /// filesystem onto itself. Run by hand with the wrong stage, it would change the host.
 pub fn check_inside(rootfs: &Path) -> Result<()> {
-    let mount = |path: &Path| crate::mounts::mount_id(super::open_host(path, rustix::fs::OFlags::empty()).ok()?);
+    let mount = |path: &Path| {
+        crate::mounts::mount_id(super::open_host(path, rustix::fs::OFlags::empty()).ok()?)
+    };
     let inside = shares(1, "mnt") != Some(true) && mount(rootfs) != mount(&rootfs.join(".."));
-    ensure!(inside, "this is not the container's mount namespace; register the hook as prestart, or name its stage");
+    ensure!(
+        inside,
+        "this is not the container's mount namespace; register the hook as prestart, or name its stage"
+    );
     Ok(())
 }
 
@@ -45,7 +58,10 @@ pub struct Acting(Owner, CapabilitySets);
 
 /// A filesystem of another user namespace gives EOVERFLOW to an owner that it cannot map.
 pub fn act_as(owner: Owner) -> Result<Acting> {
-    let own = Owner { uid: rustix::process::geteuid().as_raw(), gid: rustix::process::getegid().as_raw() };
+    let own = Owner {
+        uid: rustix::process::geteuid().as_raw(),
+        gid: rustix::process::getegid().as_raw(),
+    };
     let acting = Acting(own, rustix::thread::capabilities(None)?);
     switch(owner, acting.1).context("cannot act as the container's root")?;
     Ok(acting)

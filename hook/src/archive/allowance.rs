@@ -35,7 +35,12 @@ impl Allowance {
 impl<R: Read> Read for Metered<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
-        let left = self.1.0.get().checked_sub(count as u64).ok_or_else(|| io::Error::other("an entry has more than 1 MiB of headers"))?;
+        let left = self
+            .1
+            .0
+            .get()
+            .checked_sub(count as u64)
+            .ok_or_else(|| io::Error::other("an entry has more than 1 MiB of headers"))?;
         self.1.0.set(left);
         Ok(count)
     }

@@ -18,7 +18,10 @@ pub enum Blobs {
 }
 
 pub enum Member {
-    File { offset: u64, size: u64 },
+    File {
+        offset: u64,
+        size: u64,
+    },
     /// `docker save` stores a repeated layer as a link.
     Link(String),
 }
@@ -41,15 +44,21 @@ impl Blobs {
         let file = File::open(&path).context("cannot read it")?;
         if compression::is_compressed(&crate::elf::Bytes::up_to(&file, 0, 4)) {
             path = scratch.join("uncompressed.tar");
-            std::io::copy(&mut compression::decompress(file)?, &mut File::create(&path)?).context("cannot decompress it")?;
+            std::io::copy(&mut compression::decompress(file)?, &mut File::create(&path)?)
+                .context("cannot decompress it")?;
         }
         let allowance = Allowance::default();
-        let (mut archive, mut members) = (tar::Archive::new(allowance.meter(File::open(&path)?)), HashMap::new());
+        let (mut archive, mut members) =
+            (tar::Archive::new(allowance.meter(File::open(&path)?)), HashMap::new());
         for entry in archive.entries_with_seek()?.take(MAX_MEMBERS) {
             let entry = entry.ok().context("it is not a whole tar archive")?;
             allowance.for_headers();
-            let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(512)]).into_owned();
-            let (name, target) = (normal(&text(&entry.path_bytes())), text(&entry.link_name_bytes().unwrap_or_default()));
+            let text =
+                |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(512)]).into_owned();
+            let (name, target) = (
+                normal(&text(&entry.path_bytes())),
+                text(&entry.link_name_bytes().unwrap_or_default()),
+            );
             let member = match entry.header().entry_type() {
                 tar::EntryType::Symlink => Member::Link(normal(&format!("{name}/../{target}"))),
                 tar::EntryType::Link => Member::Link(normal(&target)),
@@ -68,18 +77,33 @@ impl Blobs {
         let missing = || format!("it lacks {name}");
         match self {
             Self::Folder(root) => {
-                let file = root.open_subpath(name, pathrs::flags::OpenFlags::O_RDONLY | pathrs::flags::OpenFlags::O_NONBLOCK).ok().with_context(missing)?;
-                let size = Some(file.metadata()?).filter(std::fs::Metadata::is_file).with_context(missing)?.len();
+                let file = root
+                    .open_subpath(
+                        name,
+                        pathrs::flags::OpenFlags::O_RDONLY | pathrs::flags::OpenFlags::O_NONBLOCK,
+                    )
+                    .ok()
+                    .with_context(missing)?;
+                let size = Some(file.metadata()?)
+                    .filter(std::fs::Metadata::is_file)
+                    .with_context(missing)?
+                    .len();
                 Ok(file.take(size))
             }
             Self::Archive(path, members) => {
-                let chain = std::iter::successors(members.get(&normal(name)), |member| match member {
-                    Member::Link(target) => members.get(target),
-                    Member::File { .. } => None,
-                });
-                let Some(&Member::File { offset, size }) = chain.take(8).last() else { anyhow::bail!(missing()) };
+                let chain =
+                    std::iter::successors(members.get(&normal(name)), |member| match member {
+                        Member::Link(target) => members.get(target),
+                        Member::File { .. } => None,
+                    });
+                let Some(&Member::File { offset, size }) = chain.take(8).last() else {
+                    anyhow::bail!(missing())
+                };
                 let mut file = File::open(path)?;
-                ensure!(offset.saturating_add(size) <= file.metadata()?.len(), "it is cut short, in {name}");
+                ensure!(
+                    offset.saturating_add(size) <= file.metadata()?.len(),
+                    "it is cut short, in {name}"
+                );
                 file.seek(SeekFrom::Start(offset))?;
                 Ok(file.take(size))
             }
@@ -87,6 +111,7 @@ impl Blobs {
     }
 
     pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        serde_json::from_reader(std::io::BufReader::new(self.get(name)?.take(MAX_JSON))).with_context(|| format!("its {name} is malformed"))
+        serde_json::from_reader(std::io::BufReader::new(self.get(name)?.take(MAX_JSON)))
+            .with_context(|| format!("its {name} is malformed"))
     }
 }

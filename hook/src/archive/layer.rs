@@ -32,13 +32,19 @@ struct Layer {
 
 pub fn unpack(stream: impl Read, rootfs: &Path) -> Result<()> {
     let allowance = Allowance::default();
-    let mut layer = Layer { root: crate::files::confined(rootfs)?, own: HashSet::new(), buffer: vec![0; 256 << 10] };
+    let mut layer = Layer {
+        root: crate::files::confined(rootfs)?,
+        own: HashSet::new(),
+        buffer: vec![0; 256 << 10],
+    };
     let mut archive = tar::Archive::new(allowance.meter(stream));
     for entry in archive.entries()? {
         let mut entry = entry.context("it is not a whole tar archive")?;
         allowance.for_data();
         let path = normal(&entry.path_bytes());
-        layer.add(&path, &mut entry).with_context(|| format!("cannot unpack /{}", path.display()))?;
+        layer
+            .add(&path, &mut entry)
+            .with_context(|| format!("cannot unpack /{}", path.display()))?;
         if entry.header().entry_type() != EntryType::GNUSparse {
             std::io::copy(&mut entry, &mut std::io::sink())?;
         }
@@ -67,15 +73,24 @@ impl Layer {
         if kind == EntryType::XGlobalHeader {
             return Ok(());
         }
-        anyhow::ensure!(path.components().count() <= MAX_DEPTH, "it is more than {MAX_DEPTH} folders deep");
+        anyhow::ensure!(
+            path.components().count() <= MAX_DEPTH,
+            "it is more than {MAX_DEPTH} folders deep"
+        );
         let folder = self.folder(parent, 0)?;
         if name.as_bytes() == OPAQUE {
             return self.clear(&folder, 0);
         }
         if let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT) {
-            return if matches!(hidden, b"" | b"." | b"..") { Ok(()) } else { self.remove_lower(&folder, OsStr::from_bytes(hidden), 0) };
+            return if matches!(hidden, b"" | b"." | b"..") {
+                Ok(())
+            } else {
+                self.remove_lower(&folder, OsStr::from_bytes(hidden), 0)
+            };
         }
-        let existing = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().map(|stat| FileType::from_raw_mode(stat.st_mode));
+        let existing = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
+            .ok()
+            .map(|stat| FileType::from_raw_mode(stat.st_mode));
         let keep = kind == EntryType::Directory && existing == Some(FileType::Directory);
         if existing.is_some() && !keep {
             self.root.remove_all(path)?;
@@ -87,10 +102,17 @@ impl Layer {
             EntryType::Symlink => rustix::fs::symlinkat(OsStr::from_bytes(&target), &folder, name)?,
             EntryType::Link => self.root.create(path, &InodeType::Hardlink(normal(&target)))?,
             // Only root can make a device node. To the inspection a FIFO is the same: not a file.
-            EntryType::Char | EntryType::Block | EntryType::Fifo => rustix::fs::mknodat(&folder, name, FileType::Fifo, 0o600.into(), 0)?,
+            EntryType::Char | EntryType::Block | EntryType::Fifo => {
+                rustix::fs::mknodat(&folder, name, FileType::Fifo, 0o600.into(), 0)?
+            }
             _ => {
                 let mode = entry.header().mode().unwrap_or(0) & 0o111 | 0o644;
-                let file = rustix::fs::openat(&folder, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode.into())?;
+                let file = rustix::fs::openat(
+                    &folder,
+                    name,
+                    OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+                    mode.into(),
+                )?;
                 self.copy(entry, file.into())?;
             }
         }
@@ -101,11 +123,18 @@ impl Layer {
     /// Opens a folder, creating it and, where the way leads through a dangling link, the link's target.
     fn folder(&self, path: &Path, links: usize) -> Result<OwnedFd> {
         let path = Path::new(".").join(path);
-        let error = match self.root.resolve(&path).or_else(|_| self.root.mkdir_all(&path, &Permissions::from_mode(0o755))) {
+        let error = match self
+            .root
+            .resolve(&path)
+            .or_else(|_| self.root.mkdir_all(&path, &Permissions::from_mode(0o755)))
+        {
             Ok(handle) => return Ok(handle.into()),
             Err(error) => error,
         };
-        let dangling = path.ancestors().find_map(|step| Some(step.parent()?.join(self.root.readlink(step).ok()?)).filter(|_| self.root.resolve(step).is_err()));
+        let dangling = path.ancestors().find_map(|step| {
+            Some(step.parent()?.join(self.root.readlink(step).ok()?))
+                .filter(|_| self.root.resolve(step).is_err())
+        });
         let target = dangling.filter(|_| links < 8).ok_or(error)?;
         self.folder(&normal(target.as_os_str().as_bytes()), links + 1)?;
         self.folder(&path, links + 8)
@@ -114,7 +143,10 @@ impl Layer {
     /// Runs of zeros become holes, so that a small layer cannot fill the disk with them.
     fn copy(&mut self, entry: &mut tar::Entry<'_, impl Read>, file: File) -> Result<()> {
         const MAX_SPARSE_FILE: u64 = 64 << 30;
-        anyhow::ensure!(entry.header().entry_type() != EntryType::GNUSparse || entry.size() <= MAX_SPARSE_FILE, "it is a sparse file of more than 64 GiB");
+        anyhow::ensure!(
+            entry.header().entry_type() != EntryType::GNUSparse || entry.size() <= MAX_SPARSE_FILE,
+            "it is a sparse file of more than 64 GiB"
+        );
         let mut offset = 0;
         loop {
             let count = entry.read(&mut self.buffer)?;
@@ -131,7 +163,12 @@ impl Layer {
 
     fn clear(&self, folder: &OwnedFd, depth: usize) -> Result<()> {
         anyhow::ensure!(depth <= MAX_DEPTH, "a folder is more than {MAX_DEPTH} deep");
-        let listing = rustix::fs::openat(folder, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        let listing = rustix::fs::openat(
+            folder,
+            ".",
+            OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
         for entry in rustix::fs::Dir::new(listing)? {
             match entry?.file_name().to_bytes() {
                 b"." | b".." => {}
@@ -142,15 +179,29 @@ impl Layer {
     }
 
     fn remove_lower(&self, folder: &OwnedFd, name: &OsStr, depth: usize) -> Result<()> {
-        let Ok(stat) = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else { return Ok(()) };
+        let Ok(stat) = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) else {
+            return Ok(());
+        };
         let is_folder = FileType::from_raw_mode(stat.st_mode) == FileType::Directory;
         if is_folder {
-            self.clear(&rustix::fs::openat(folder, name, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?, depth)?;
+            self.clear(
+                &rustix::fs::openat(
+                    folder,
+                    name,
+                    OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?,
+                depth,
+            )?;
         }
         if self.own.contains(&stat.st_ino) {
             return Ok(());
         }
-        match rustix::fs::unlinkat(folder, name, if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() }) {
+        match rustix::fs::unlinkat(
+            folder,
+            name,
+            if is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() },
+        ) {
             Err(Errno::NOTEMPTY) => Ok(()),
             result => Ok(result?),
         }

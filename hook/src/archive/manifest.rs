@@ -75,37 +75,79 @@ impl Descriptor {
 /// The one candidate, or the one with that tag.
 fn pick<T>(candidates: Vec<T>, tag: Option<&str>, names: impl Fn(&T) -> Vec<String>) -> Result<T> {
     let all: Vec<_> = candidates.iter().flat_map(&names).collect();
-    let has = |candidate: &T, tag: &str| names(candidate).iter().any(|name| name.strip_suffix(tag).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/'])));
-    let mut fitting: Vec<_> = candidates.into_iter().filter(|candidate| tag.is_none_or(|tag| has(candidate, tag))).collect();
-    ensure!(fitting.iter().all(|other| names(other) == names(&fitting[0])), "it holds several images ({}); name one as PATH:TAG", all.join(", "));
-    ensure!(!fitting.is_empty(), "it holds no such image, only {}", if all.is_empty() { "unnamed ones".into() } else { all.join(", ") });
+    let has = |candidate: &T, tag: &str| {
+        names(candidate).iter().any(|name| {
+            name.strip_suffix(tag).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/']))
+        })
+    };
+    let mut fitting: Vec<_> = candidates
+        .into_iter()
+        .filter(|candidate| tag.is_none_or(|tag| has(candidate, tag)))
+        .collect();
+    ensure!(
+        fitting.iter().all(|other| names(other) == names(&fitting[0])),
+        "it holds several images ({}); name one as PATH:TAG",
+        all.join(", ")
+    );
+    ensure!(
+        !fitting.is_empty(),
+        "it holds no such image, only {}",
+        if all.is_empty() { "unnamed ones".into() } else { all.join(", ") }
+    );
     Ok(fitting.swap_remove(0))
 }
 
 pub fn choose(blobs: &Blobs, tag: Option<&str>) -> Result<Image> {
     // docker 25 and later write both forms, and leave blobs of other platforms out of OCI's.
     let (name, config, layers) = if blobs.has("manifest.json") {
-        let saved = pick(blobs.json::<Vec<Saved>>("manifest.json")?, tag, |saved| saved.repo_tags.clone().unwrap_or_default())?;
-        (saved.repo_tags.into_iter().flatten().next(), saved.config, saved.layers.unwrap_or_default())
+        let saved = pick(blobs.json::<Vec<Saved>>("manifest.json")?, tag, |saved| {
+            saved.repo_tags.clone().unwrap_or_default()
+        })?;
+        (
+            saved.repo_tags.into_iter().flatten().next(),
+            saved.config,
+            saved.layers.unwrap_or_default(),
+        )
     } else {
-        ensure!(blobs.has("index.json"), "it has neither index.json nor manifest.json; a root filesystem has to be unpacked and passed with --rootfs");
+        ensure!(
+            blobs.has("index.json"),
+            "it has neither index.json nor manifest.json; a root filesystem has to be unpacked and passed with --rootfs"
+        );
         let (name, config, layers) = descend(blobs, tag)?;
         (name, config.blob(), layers.iter().map(Descriptor::blob).collect())
     };
     let config: Config = blobs.json(&config)?;
-    if let Some(other) = config.architecture.filter(|architecture| !architecture.is_empty() && architecture != ARCHITECTURE) {
+    if let Some(other) = config
+        .architecture
+        .filter(|architecture| !architecture.is_empty() && architecture != ARCHITECTURE)
+    {
         bail!("it is for {other}, and this cudagate judges {ARCHITECTURE} images");
     }
     Ok(Image { name, config: config.config.unwrap_or_default(), layers })
 }
 
-fn descend(blobs: &Blobs, mut tag: Option<&str>) -> Result<(Option<String>, Descriptor, Vec<Descriptor>)> {
+fn descend(
+    blobs: &Blobs,
+    mut tag: Option<&str>,
+) -> Result<(Option<String>, Descriptor, Vec<Descriptor>)> {
     let (mut document, mut name) = (blobs.json::<Document>("index.json")?, None);
     for _ in 0..MAX_NESTING {
         let Some(mut manifests) = document.manifests else { break };
-        let platforms: Vec<_> = manifests.iter().filter_map(|found| found.platform.as_ref()).map(|platform| format!("{}/{}", platform.os, platform.architecture)).collect();
-        manifests.retain(|found| found.platform.as_ref().is_none_or(|platform| platform.os == "linux" && platform.architecture == ARCHITECTURE));
-        ensure!(!manifests.is_empty(), "it has no image for linux/{ARCHITECTURE}, only for [{}]", platforms.join(", "));
+        let platforms: Vec<_> = manifests
+            .iter()
+            .filter_map(|found| found.platform.as_ref())
+            .map(|platform| format!("{}/{}", platform.os, platform.architecture))
+            .collect();
+        manifests.retain(|found| {
+            found.platform.as_ref().is_none_or(|platform| {
+                platform.os == "linux" && platform.architecture == ARCHITECTURE
+            })
+        });
+        ensure!(
+            !manifests.is_empty(),
+            "it has no image for linux/{ARCHITECTURE}, only for [{}]",
+            platforms.join(", ")
+        );
         let chosen = pick(manifests, tag.take(), Descriptor::names)?;
         name = name.or(chosen.names().into_iter().next());
         document = blobs.json(&chosen.blob())?;

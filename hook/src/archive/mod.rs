@@ -2,7 +2,7 @@
 
 mod allowance;
 mod blobs;
-mod compression;
+pub mod compression;
 pub mod layer;
 mod manifest;
 
@@ -22,16 +22,25 @@ pub struct Unpacked {
 /// Takes `PATH`, `PATH:TAG` or a name. skopeo's prefixes settle which is meant.
 pub fn open(reference: &str) -> Result<Unpacked> {
     // /tmp is often memory.
-    let parent = std::env::var_os("TMPDIR").map(PathBuf::from).or_else(|| Some(PathBuf::from("/var/tmp")).filter(|path| path.is_dir())).unwrap_or_else(std::env::temp_dir);
+    let parent = std::env::var_os("TMPDIR")
+        .map(PathBuf::from)
+        .or_else(|| Some(PathBuf::from("/var/tmp")).filter(|path| path.is_dir()))
+        .unwrap_or_else(std::env::temp_dir);
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let scratch = tempfile::Builder::new().prefix("cudagate-").permissions(private).tempdir_in(&parent);
-    let scratch = scratch.with_context(|| format!("cannot make a scratch folder in {}; set TMPDIR", parent.display()))?;
+    let scratch =
+        tempfile::Builder::new().prefix("cudagate-").permissions(private).tempdir_in(&parent);
+    let scratch = scratch.with_context(|| {
+        format!("cannot make a scratch folder in {}; set TMPDIR", parent.display())
+    })?;
     let (path, tag, name) = locate(reference, scratch.path())?;
     unpack(&path, tag, name, scratch).with_context(|| reference.to_owned())
 }
 
 /// The archive, the tag in it, and the name by which an engine was asked for it.
-fn locate<'a>(reference: &'a str, scratch: &Path) -> Result<(PathBuf, Option<&'a str>, Option<&'a str>)> {
+fn locate<'a>(
+    reference: &'a str,
+    scratch: &Path,
+) -> Result<(PathBuf, Option<&'a str>, Option<&'a str>)> {
     let (engines, name): (&[&str], _) = match reference.split_once(':') {
         Some(("containers-storage", name)) => (&["podman"], name),
         Some(("docker-daemon", name)) => (&["docker"], name),
@@ -39,37 +48,77 @@ fn locate<'a>(reference: &'a str, scratch: &Path) -> Result<(PathBuf, Option<&'a
         _ => (&["podman", "docker"], reference),
     };
     let splits = name.match_indices(':').map(|(at, _)| (&name[..at], Some(&name[at + 1..])));
-    let holds_image = |path: &Path| path.is_file() || ["index.json", "manifest.json"].iter().any(|file| path.join(file).is_file());
-    if let Some((path, tag)) = [(name, None)].into_iter().chain(splits).find(|(path, _)| engines.len() != 1 && holds_image(Path::new(path))) {
+    let holds_image = |path: &Path| {
+        path.is_file()
+            || ["index.json", "manifest.json"].iter().any(|file| path.join(file).is_file())
+    };
+    if let Some((path, tag)) = [(name, None)]
+        .into_iter()
+        .chain(splits)
+        .find(|(path, _)| engines.len() != 1 && holds_image(Path::new(path)))
+    {
         return Ok((path.into(), tag, None));
     }
-    let quiet = |engine: &str, arguments: &[&str]| Command::new(engine).args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).output();
-    let is_name = !name.starts_with(['/', '.', '-']);
-    let has_it = |engine: &&&str| is_name && quiet(engine, &["image", "inspect", name]).is_ok_and(|output| output.status.success());
-    let Some(engine) = engines.iter().find(has_it) else {
-        ensure!(!Path::new(name).is_dir(), "{name} is a folder but no OCI layout; for an unpacked image, pass --rootfs");
-        bail!("{name} is neither a file nor an image that podman or docker has here; nothing is pulled");
+    let quiet = |engine: &str, arguments: &[&str]| {
+        Command::new(engine).args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).output()
     };
-    let (archive, spinner) = (scratch.join("image.tar"), ProgressBar::new_spinner().with_message(format!("{engine} is saving {name}")));
+    let is_name = !name.starts_with(['/', '.', '-']);
+    let has_it = |engine: &&&str| {
+        is_name
+            && quiet(engine, &["image", "inspect", name])
+                .is_ok_and(|output| output.status.success())
+    };
+    let Some(engine) = engines.iter().find(has_it) else {
+        ensure!(
+            !Path::new(name).is_dir(),
+            "{name} is a folder but no OCI layout; for an unpacked image, pass --rootfs"
+        );
+        bail!(
+            "{name} is neither a file nor an image that podman or docker has here; nothing is pulled"
+        );
+    };
+    let (archive, spinner) = (
+        scratch.join("image.tar"),
+        ProgressBar::new_spinner().with_message(format!("{engine} is saving {name}")),
+    );
     spinner.enable_steady_tick(std::time::Duration::from_millis(100));
     let output = quiet(engine, &["save", "--output", &archive.to_string_lossy(), name]);
     spinner.finish_and_clear();
     let output = output.with_context(|| format!("cannot run {engine}"))?;
-    ensure!(output.status.success(), "`{engine} save {name}` failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(
+        output.status.success(),
+        "`{engine} save {name}` failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     Ok((archive, None, Some(name)))
 }
 
-fn unpack(path: &Path, tag: Option<&str>, name: Option<&str>, scratch: tempfile::TempDir) -> Result<Unpacked> {
+fn unpack(
+    path: &Path,
+    tag: Option<&str>,
+    name: Option<&str>,
+    scratch: tempfile::TempDir,
+) -> Result<Unpacked> {
     let blobs = Blobs::open(path, scratch.path())?;
     let image = manifest::choose(&blobs, tag)?;
     let rootfs = scratch.path().join("rootfs");
     std::fs::create_dir(&rootfs)?;
-    let total = image.layers.iter().map(|layer| Ok(blobs.get(layer)?.limit())).sum::<Result<u64>>()?;
-    let style = ProgressStyle::with_template("unpacking {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+    let total =
+        image.layers.iter().map(|layer| Ok(blobs.get(layer)?.limit())).sum::<Result<u64>>()?;
+    let style =
+        ProgressStyle::with_template("unpacking {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
     let progress = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
     for (number, name) in (1..).zip(&image.layers) {
         let stream = compression::decompress(progress.wrap_read(blobs.get(name)?));
-        stream.map_err(Into::into).and_then(|stream| layer::unpack(stream, &rootfs)).with_context(|| format!("layer {number} ({name})"))?;
+        stream
+            .map_err(Into::into)
+            .and_then(|stream| layer::unpack(stream, &rootfs))
+            .with_context(|| format!("layer {number} ({name})"))?;
     }
-    Ok(Unpacked { name: image.name.or(name.map(str::to_owned)), config: image.config, rootfs, scratch })
+    Ok(Unpacked {
+        name: image.name.or(name.map(str::to_owned)),
+        config: image.config,
+        rootfs,
+        scratch,
+    })
 }

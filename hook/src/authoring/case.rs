@@ -76,7 +76,10 @@ pub struct Difference {
 /// Reads `FOLDER/cases/*.toml`.
 pub fn load(folder: &Path) -> Result<Vec<Case>> {
     let (folder, mut cases) = (folder.join("cases"), Vec::new());
-    let is_case_file = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) && !files::name(path).starts_with('.');
+    let is_case_file = |path: &PathBuf| {
+        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+            && !files::name(path).starts_with('.')
+    };
     for path in files::list(&folder).into_iter().filter(is_case_file) {
         let (defaults, tables) = Document::open(&path)?.split_off("case");
         ensure!(tables.is_some(), "{} has no `[[case]]` table", path.display());
@@ -84,7 +87,8 @@ pub fn load(folder: &Path) -> Result<Vec<Case>> {
             let document = table.over(&defaults, &["env", "annotations", "files", "store"]);
             let keys: Keys = document.read()?;
             ensure!(keys.expect.is_some(), table.mistake("this case has no `expect`"));
-            let name = keys.name.clone().unwrap_or_else(|| format!("{} {number}", files::name(&path)));
+            let name =
+                keys.name.clone().unwrap_or_else(|| format!("{} {number}", files::name(&path)));
             cases.push(Case { name, document, keys, folder: folder.clone() });
         }
     }
@@ -93,22 +97,45 @@ pub fn load(folder: &Path) -> Result<Vec<Case>> {
 
 impl Case {
     /// Runs the module that `origin` names through the production engine.
-    pub fn run(&self, engine: &Engine, name: &str, origin: &Origin, module: &Policy) -> Result<(Judgement, Vec<Difference>)> {
+    pub fn run(
+        &self,
+        engine: &Engine,
+        name: &str,
+        origin: &Origin,
+        module: &Policy,
+    ) -> Result<(Judgement, Vec<Difference>)> {
         let settings = self.document.get("settings").cloned().unwrap_or_default();
-        let tested = PolicyConfig::new(name, origin.clone(), Some(self.keys.grants.clone().unwrap_or_else(Grants::everything)), settings);
-        let mut configs = if self.keys.with_bundled { Config::default().policies } else { Vec::new() };
+        let tested = PolicyConfig::new(
+            name,
+            origin.clone(),
+            Some(self.keys.grants.clone().unwrap_or_else(Grants::everything)),
+            settings,
+        );
+        let mut configs =
+            if self.keys.with_bundled { Config::default().policies } else { Vec::new() };
         match configs.iter_mut().find(|config| config.name == name) {
             Some(config) => *config = tested,
             None => configs.push(tested),
         }
-        let panel = Panel::load_with(&configs, |config| if config.name == name { module.clone().configure(&config.settings) } else { Policy::load(engine, config) })?;
+        let panel = Panel::load_with(&configs, |config| {
+            if config.name == name {
+                module.clone().configure(&config.settings)
+            } else {
+                Policy::load(engine, config)
+            }
+        })?;
 
         let scratch = tempfile::tempdir()?;
         let (mut input, answers) = self.stage(scratch.path())?;
         input.date = self.keys.date.clone().unwrap_or(input.date);
         let judgement = panel.judge(&input, answers, Sources::Elsewhere);
         let store = format!("{}/store", scratch.path().canonicalize()?.display());
-        let differences = self.keys.expect.iter().flat_map(|expect| expect.compare(&judgement.outcome, &store)).collect();
+        let differences = self
+            .keys
+            .expect
+            .iter()
+            .flat_map(|expect| expect.compare(&judgement.outcome, &store))
+            .collect();
         Ok((judgement, differences))
     }
 
@@ -117,13 +144,25 @@ impl Case {
         if let Some(path) = &keys.record {
             let mut last = None;
             record::read(&self.folder.join(path), |record, _| Ok(last = Some(record)))?;
-            let record = last.with_context(|| format!("{} holds no record; make it with `cudagate log --json --last 1`", path.display()))?;
-            return Ok((Supposing { driver: keys.driver.clone(), store: None }.input(&record.input), Recorded::of(&record)));
+            let record = last.with_context(|| {
+                format!(
+                    "{} holds no record; make it with `cudagate log --json --last 1`",
+                    path.display()
+                )
+            })?;
+            return Ok((
+                Supposing { driver: keys.driver.clone(), store: None }.input(&record.input),
+                Recorded::of(&record),
+            ));
         }
         let mut node = match (&keys.host, &keys.driver) {
-            (Some(path), driver) => driver.iter().fold(Node::open(&self.folder.join(path))?, Node::with_driver),
+            (Some(path), driver) => {
+                driver.iter().fold(Node::open(&self.folder.join(path))?, Node::with_driver)
+            }
             (None, Some(driver)) if !keys.gpus.is_empty() => Node::describe(driver, &keys.gpus),
-            _ => bail!(self.document.mistake("a case needs `driver` and `gpus`, or `host`, or `record`")),
+            _ => bail!(
+                self.document.mistake("a case needs `driver` and `gpus`, or `host`, or `record`")
+            ),
         };
         let (rootfs, store) = (scratch.join("rootfs"), scratch.join("store"));
         for (folder, files) in [(&rootfs, &keys.files), (&store, &keys.store)] {
@@ -143,7 +182,8 @@ impl Case {
         };
         // What a case spells out, it means the policy to see.
         let mut config = Config::default();
-        (config.expose_env, config.expose_annotations) = (vec![Pattern::new("*")], vec![Pattern::new("*")]);
+        (config.expose_env, config.expose_annotations) =
+            (vec![Pattern::new("*")], vec![Pattern::new("*")]);
         let reader = Reader::new(ImageRoot::open(&rootfs)?, Rc::default());
         let mut input = Site::isolated(config).gather(&node, &container, reader.clone()).input;
         input.container.gpus = fleet::assigned(&container, &node);
@@ -154,27 +194,62 @@ impl Case {
 impl Expectation {
     /// `store` is where the case's compat store happened to be, which reads as `/store`.
     fn compare(&self, outcome: &Outcome, store: &str) -> Vec<Difference> {
-        let list = |items: &BTreeSet<String>| if items.is_empty() { "none".into() } else { Vec::from_iter(items.iter().cloned()).join(", ") };
+        let list = |items: &BTreeSet<String>| {
+            if items.is_empty() {
+                "none".into()
+            } else {
+                Vec::from_iter(items.iter().cloned()).join(", ")
+            }
+        };
         let findings = || outcome.findings.iter().map(|reported| &reported.finding);
         let mut pairs = vec![("verdict", self.verdict.to_string(), outcome.verdict.to_string())];
         if let Some(source) = self.driver {
-            pairs.push(("driver", source.to_string(), outcome.driver.as_ref().map_or("none".into(), |driver| driver.source.to_string())));
+            pairs.push((
+                "driver",
+                source.to_string(),
+                outcome.driver.as_ref().map_or("none".into(), |driver| driver.source.to_string()),
+            ));
         }
         if let Some(codes) = &self.codes {
-            let actual = findings().filter(|finding| finding.severity > Severity::Info || codes.contains(&finding.code));
-            pairs.push(("codes", list(codes), list(&actual.map(|finding| finding.code.clone()).collect())));
+            let actual = findings().filter(|finding| {
+                finding.severity > Severity::Info || codes.contains(&finding.code)
+            });
+            pairs.push((
+                "codes",
+                list(codes),
+                list(&actual.map(|finding| finding.code.clone()).collect()),
+            ));
         } else if let Some(failure) = findings().find(|finding| finding.code == "policy-error") {
             // A policy that crashes also rejects, and must not pass for that.
             pairs.push(("codes", "no policy-error".into(), failure.code.clone()));
         }
         if let Some(actions) = &self.actions {
-            pairs.push(("actions", list(actions), list(&outcome.actions.iter().map(|done| done.action.to_string().replace(store, "/store")).collect())));
+            pairs.push((
+                "actions",
+                list(actions),
+                list(
+                    &outcome
+                        .actions
+                        .iter()
+                        .map(|done| done.action.to_string().replace(store, "/store"))
+                        .collect(),
+                ),
+            ));
         }
         for text in &self.mentions {
-            if !findings().flat_map(|finding| [&finding.message].into_iter().chain(&finding.fix).chain(&finding.details)).any(|line| line.contains(text)) {
+            if !findings()
+                .flat_map(|finding| {
+                    [&finding.message].into_iter().chain(&finding.fix).chain(&finding.details)
+                })
+                .any(|line| line.contains(text))
+            {
                 pairs.push(("mention", text.clone(), "no finding has it".into()));
             }
         }
-        pairs.into_iter().filter(|(_, expected, actual)| expected != actual).map(|(what, expected, actual)| Difference { what, expected, actual }).collect()
+        pairs
+            .into_iter()
+            .filter(|(_, expected, actual)| expected != actual)
+            .map(|(what, expected, actual)| Difference { what, expected, actual })
+            .collect()
     }
 }

@@ -43,8 +43,14 @@ impl Editor {
     fn open(file: &ConfigFile) -> Result<Self> {
         let path = std::path::absolute(file.path())?;
         let folder = path.parent().context("the configuration has no folder")?;
-        let lock = files::create_folders(folder).and_then(|()| std::fs::File::open(folder)).with_context(|| format!("cannot open {}", folder.display()))?;
-        ensure!(files::lock(&lock, std::time::Duration::from_secs(60)), "something else is editing {}", path.display());
+        let lock = files::create_folders(folder)
+            .and_then(|()| std::fs::File::open(folder))
+            .with_context(|| format!("cannot open {}", folder.display()))?;
+        ensure!(
+            files::lock(&lock, std::time::Duration::from_secs(60)),
+            "something else is editing {}",
+            path.display()
+        );
         let (text, style) = text::read_for_editing(&path)?;
         Document::parse(&path.display().to_string(), &text)?;
         Ok(Self { document: text.parse()?, path, style, _lock: lock })
@@ -56,7 +62,9 @@ impl Editor {
             self.document = format!("{}\n[[policy]]\n", self.document).parse()?;
         }
         let tables = self.document["policy"].as_array_of_tables_mut();
-        tables.with_context(|| format!("{}: write the policies as `[[policy]]` tables", self.path.display()))
+        tables.with_context(|| {
+            format!("{}: write the policies as `[[policy]]` tables", self.path.display())
+        })
     }
 
     fn modules(&self) -> PathBuf {
@@ -64,16 +72,27 @@ impl Editor {
     }
 
     fn config(&self) -> Result<Config> {
-        Config::from_document(&Document::parse(&self.path.display().to_string(), &self.document.to_string())?, &self.path)
+        Config::from_document(
+            &Document::parse(&self.path.display().to_string(), &self.document.to_string())?,
+            &self.path,
+        )
     }
 
     /// Saves, and then deletes a module that `policy add` had copied and nothing uses any more.
     fn save(&self, old_module: Option<String>) -> Result<()> {
         let text = self.document.to_string();
-        files::replace(&self.path, &self.style.encode(text.trim_start_matches('\n')), Lifetime::Lasting)?;
-        if let Some(old) = old_module.filter(|old| !text.contains(old.as_str())).map(|old| self.path.with_file_name(old))
+        files::replace(
+            &self.path,
+            &self.style.encode(text.trim_start_matches('\n')),
+            Lifetime::Lasting,
+        )?;
+        if let Some(old) = old_module
+            .filter(|old| !text.contains(old.as_str()))
+            .map(|old| self.path.with_file_name(old))
             && old.parent() == Some(&self.modules())
-            && std::fs::read(&old).is_ok_and(|wasm| files::name(&old).ends_with(&format!("-{:.12}.wasm", crate::engine::digest(&wasm))))
+            && std::fs::read(&old).is_ok_and(|wasm| {
+                files::name(&old).ends_with(&format!("-{:.12}.wasm", crate::engine::digest(&wasm)))
+            })
         {
             _ = std::fs::remove_file(old);
         }
@@ -86,7 +105,11 @@ fn text_of(table: &Table, key: &str) -> Option<String> {
 }
 
 fn subtable<'a>(table: &'a mut Table, key: &str) -> Result<&'a mut dyn TableLike> {
-    table.entry(key).or_insert(value(toml_edit::InlineTable::new())).as_table_like_mut().with_context(|| format!("`{key}` is not a table"))
+    table
+        .entry(key)
+        .or_insert(value(toml_edit::InlineTable::new()))
+        .as_table_like_mut()
+        .with_context(|| format!("`{key}` is not a table"))
 }
 
 fn set(table: &mut Table, key: &str, new: impl Into<toml_edit::Value>) {
@@ -100,7 +123,9 @@ fn set(table: &mut Table, key: &str, new: impl Into<toml_edit::Value>) {
 impl Options {
     fn write_into(&self, table: &mut Table) -> Result<()> {
         self.mode.iter().for_each(|mode| set(table, "mode", mode.to_string()));
-        self.on_error.iter().for_each(|on_error| set(table, "on-error", format!("{on_error:?}").to_lowercase()));
+        self.on_error
+            .iter()
+            .for_each(|on_error| set(table, "on-error", format!("{on_error:?}").to_lowercase()));
         if self.before {
             set(table, "before", true);
         }
@@ -110,14 +135,23 @@ impl Options {
                 grants.insert(grant, value(true));
                 continue;
             };
-            let list = grants.entry(kind).or_insert(value(toml_edit::Array::new())).as_array_mut().with_context(|| format!("`{kind}` is not a list"))?;
+            let list = grants
+                .entry(kind)
+                .or_insert(value(toml_edit::Array::new()))
+                .as_array_mut()
+                .with_context(|| format!("`{kind}` is not a list"))?;
             if list.iter().all(|known| known.as_str() != Some(item)) {
                 list.push(item);
             }
         }
         for setting in &self.settings {
-            let (key, text) = setting.split_once('=').with_context(|| format!("--set {setting}: expected KEY=VALUE"))?;
-            subtable(table, "settings")?.insert(key.trim(), value(text.trim().parse().unwrap_or_else(|_| toml_edit::Value::from(text))));
+            let (key, text) = setting
+                .split_once('=')
+                .with_context(|| format!("--set {setting}: expected KEY=VALUE"))?;
+            subtable(table, "settings")?.insert(
+                key.trim(),
+                value(text.trim().parse().unwrap_or_else(|_| toml_edit::Value::from(text))),
+            );
         }
         Ok(())
     }
@@ -129,27 +163,49 @@ pub fn add(file: &ConfigFile, module: &Path, options: &Options) -> Result<(Strin
     let (wasm, digest) = origin.read()?;
     let metadata = Metadata::read(&wasm).with_context(|| module.display().to_string())?;
     let name = options.name.clone().unwrap_or(metadata.name);
-    ensure!(crate::plan::is_code(&name), "`{name}` cannot name a policy; pass --name with lower-case letters, digits, - and _");
-    ensure!(options.name.is_some() || BUNDLED.iter().all(|bundled| bundled.name != name), "`{name}` is a bundled policy; to replace it, pass --name {name}");
+    ensure!(
+        crate::plan::is_code(&name),
+        "`{name}` cannot name a policy; pass --name with lower-case letters, digits, - and _"
+    );
+    ensure!(
+        options.name.is_some() || BUNDLED.iter().all(|bundled| bundled.name != name),
+        "`{name}` is a bundled policy; to replace it, pass --name {name}"
+    );
 
     // The file is named by its digest, so the configuration's one rename switches both.
-    let (mut editor, relative) = (Editor::open(file)?, format!("policies/{name}-{digest:.12}.wasm"));
+    let (mut editor, relative) =
+        (Editor::open(file)?, format!("policies/{name}-{digest:.12}.wasm"));
     let tables = editor.tables()?;
-    let index = tables.iter().position(|table| table.is_empty() || text_of(table, "name").as_ref() == Some(&name)).unwrap_or(tables.len());
+    let index = tables
+        .iter()
+        .position(|table| table.is_empty() || text_of(table, "name").as_ref() == Some(&name))
+        .unwrap_or(tables.len());
     if index == tables.len() {
         tables.push(Table::new());
     }
     let table = tables.get_mut(index).expect("found or pushed");
     let old_module = text_of(table, "path");
-    [("name", &name), ("path", &relative), ("sha256", &digest)].into_iter().for_each(|(key, text)| set(table, key, text));
+    [("name", &name), ("path", &relative), ("sha256", &digest)]
+        .into_iter()
+        .for_each(|(key, text)| set(table, key, text));
     options.write_into(table)?;
 
     let site = Site::new(editor.config()?);
-    let entry = site.config.policies.iter().find(|policy| policy.name == name).expect("its table was just written");
-    Policy::open(&site.engine()?, &Origin::File { path: module.to_owned(), sha256: Some(digest.clone()) })?.configure(&entry.settings)?;
+    let entry = site
+        .config
+        .policies
+        .iter()
+        .find(|policy| policy.name == name)
+        .expect("its table was just written");
+    Policy::open(
+        &site.engine()?,
+        &Origin::File { path: module.to_owned(), sha256: Some(digest.clone()) },
+    )?
+    .configure(&entry.settings)?;
     let installed = editor.path.with_file_name(&relative);
     files::replace(&installed, &wasm, Lifetime::Lasting)?;
-    crate::trust::check_if_root(&installed).inspect_err(|_| _ = std::fs::remove_file(&installed))?;
+    crate::trust::check_if_root(&installed)
+        .inspect_err(|_| _ = std::fs::remove_file(&installed))?;
     editor.save(old_module)?;
     Ok((name, digest))
 }
@@ -160,17 +216,32 @@ pub fn remove(file: &ConfigFile, name: &str) -> Result<()> {
     let index = tables.iter().position(|table| text_of(table, "name").as_deref() == Some(name));
     let old_module = index.and_then(|index| text_of(tables.get(index)?, "path"));
     if old_module.is_none() && BUNDLED.iter().any(|bundled| bundled.name == name) {
-        bail!("`{name}` is bundled; to switch it off, give it a [[policy]] table with mode = \"off\"");
+        bail!(
+            "`{name}` is bundled; to switch it off, give it a [[policy]] table with mode = \"off\""
+        );
     }
-    let removed = tables.remove(index.with_context(|| format!("{} has no policy `{name}`", file.path().display()))?);
+    let removed = tables.remove(
+        index.with_context(|| format!("{} has no policy `{name}`", file.path().display()))?,
+    );
     // What stands above a table may be the file's own heading, so it stays.
-    let comments = removed.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or("").trim_end_matches('\n').to_owned();
+    let comments = removed
+        .decor()
+        .prefix()
+        .and_then(|prefix| prefix.as_str())
+        .unwrap_or("")
+        .trim_end_matches('\n')
+        .to_owned();
     if !comments.trim().is_empty() {
         let position = removed.position();
         let next = editor.tables()?.iter_mut().find(|table| table.position() > position);
         match next {
             Some(next) => {
-                let own = next.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or("").to_owned();
+                let own = next
+                    .decor()
+                    .prefix()
+                    .and_then(|prefix| prefix.as_str())
+                    .unwrap_or("")
+                    .to_owned();
                 next.decor_mut().set_prefix(format!("{comments}\n{own}"));
             }
             None => {

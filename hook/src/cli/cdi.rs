@@ -23,9 +23,16 @@ pub fn run(config: &ConfigFile, Command::Generate { output, kind }: Command) -> 
     let specification = cdi::generate(config, &Site::new(config.load()?).probe(), &kind)?;
     match output {
         Some(path) => {
-            files::replace(&path, (serde_json::to_string_pretty(&specification)? + "\n").as_bytes(), Lifetime::Lasting)?;
+            files::replace(
+                &path,
+                (serde_json::to_string_pretty(&specification)? + "\n").as_bytes(),
+                Lifetime::Lasting,
+            )?;
             let devices = output::count(specification.devices.len(), "device name");
-            output::say(format!("Wrote {devices} to {}. Ask for them as in `--device {kind}=all`.", path.display()))
+            output::say(format!(
+                "Wrote {devices} to {}. Ask for them as in `--device {kind}=all`.",
+                path.display()
+            ))
         }
         None => output::print_json(&specification),
     }?;

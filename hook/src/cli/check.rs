@@ -50,7 +50,10 @@ pub struct Arguments {
 }
 
 fn variable(text: &str) -> Result<String, &'static str> {
-    text.split_once('=').filter(|(name, _)| !name.is_empty()).map(|_| text.to_owned()).ok_or("expected NAME=VALUE")
+    text.split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .map(|_| text.to_owned())
+        .ok_or("expected NAME=VALUE")
 }
 
 #[derive(serde::Serialize)]
@@ -72,14 +75,26 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let panel = Panel::load(&engine, &site.config.policies)?;
     let chooser = panel.only("driver");
     let hosts = hosts(&site, &arguments)?;
-    let sources = if arguments.host.is_empty() && arguments.driver.is_none() { Sources::Here } else { Sources::Elsewhere };
+    let sources = if arguments.host.is_empty() && arguments.driver.is_none() {
+        Sources::Here
+    } else {
+        Sources::Elsewhere
+    };
     let targets: Vec<_> = (arguments.images.into_iter().map(Target::Image))
         .chain(arguments.rootfs.into_iter().map(Target::Rootfs))
         .chain(arguments.bundle.into_iter().map(Target::Bundle))
         .collect();
-    let overrides = Overrides { env: arguments.env, command: arguments.command, image_name: arguments.image_name };
-    if targets.len() > 1 || arguments.host.len() > 1 || arguments.host.iter().any(|path| path.is_dir()) {
-        let fleet = matrix::Fleet { site: &site, panel: &panel, chooser: &chooser, hosts: &hosts, sources };
+    let overrides = Overrides {
+        env: arguments.env,
+        command: arguments.command,
+        image_name: arguments.image_name,
+    };
+    if targets.len() > 1
+        || arguments.host.len() > 1
+        || arguments.host.iter().any(|path| path.is_dir())
+    {
+        let fleet =
+            matrix::Fleet { site: &site, panel: &panel, chooser: &chooser, hosts: &hosts, sources };
         return fleet.run(&targets, &overrides, arguments.json);
     }
 
@@ -88,15 +103,25 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let judgement = subject.judge(&panel, node, sources);
     let (outcome, lowest_driver) = (&judgement.outcome, &subject.lowest_driver(&chooser, node));
     if arguments.json {
-        let (policies, input) = arguments.explain.then(|| (&judgement.runs[..], subject.input_on(node))).unzip();
-        output::print_json(&Report { outcome, lowest_driver, mode: site.config.mode, policies, input })?;
+        let (policies, input) =
+            arguments.explain.then(|| (&judgement.runs[..], subject.input_on(node))).unzip();
+        output::print_json(&Report {
+            outcome,
+            lowest_driver,
+            mode: site.config.mode,
+            policies,
+            input,
+        })?;
     } else {
         report::outcome(&targets[0].name(), node, outcome, lowest_driver)?;
         if arguments.explain {
             report::runs(&judgement.runs)?;
         }
         if site.config.mode != Mode::Enforce {
-            output::say(format!("The hook's mode is `{}`, so it would only add the host's driver.", site.config.mode))?;
+            output::say(format!(
+                "The hook's mode is `{}`, so it would only add the host's driver.",
+                site.config.mode
+            ))?;
         }
         if sources == Sources::Here && node.host.gpus.is_empty() {
             output::remark("to judge for another machine, pass --host FILE, or --driver and --gpu");
@@ -108,11 +133,17 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
 fn hosts(site: &Site, arguments: &Arguments) -> Result<Vec<Group>> {
     let mut groups = match (&arguments.driver, arguments.host.is_empty()) {
         (driver, false) => {
-            let suppose = |Group { names, node }| Group { names, node: driver.iter().fold(node, Node::with_driver) };
+            let suppose = |Group { names, node }| Group {
+                names,
+                node: driver.iter().fold(node, Node::with_driver),
+            };
             return Ok(fleet::read_hosts(&arguments.host)?.into_iter().map(suppose).collect());
         }
         (Some(driver), true) => {
-            anyhow::ensure!(!arguments.gpu.is_empty(), "--driver needs --gpu, as in `--gpu sm_90:nvidia`, or --host");
+            anyhow::ensure!(
+                !arguments.gpu.is_empty(),
+                "--driver needs --gpu, as in `--gpu sm_90:nvidia`, or --host"
+            );
             let mut node = Node::describe(driver, &arguments.gpu);
             node.use_store(&site.config.compat_store);
             vec![Group { names: vec!["described".into()], node }]

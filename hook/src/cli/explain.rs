@@ -21,9 +21,15 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
         output::print(&sections().map(|(code, _)| format!("{code}\n")).collect::<String>())?;
         return Ok(Exit::Success);
     };
-    let Some((code, text)) = sections().find(|(code, _)| code.eq_ignore_ascii_case(&asked.replace('_', "-"))) else {
-        let hint = crate::text::nearest(&asked, sections().map(|(code, _)| code)).map(|code| format!("; did you mean `{code}`?"));
-        anyhow::bail!("`{asked}` is not one of cudagate's codes{}", hint.unwrap_or("; a site's policies have their own".into()));
+    let Some((code, text)) =
+        sections().find(|(code, _)| code.eq_ignore_ascii_case(&asked.replace('_', "-")))
+    else {
+        let hint = crate::text::nearest(&asked, sections().map(|(code, _)| code))
+            .map(|code| format!("; did you mean `{code}`?"));
+        anyhow::bail!(
+            "`{asked}` is not one of cudagate's codes{}",
+            hint.unwrap_or("; a site's policies have their own".into())
+        );
     };
     let mut table = Table::default();
     table.row([(BOLD, code)]);

@@ -28,7 +28,10 @@ enum Stage {
     Precreate,
 }
 
-pub fn run(config: &ConfigFile, Arguments { stage, gpu, lifted_require }: Arguments) -> Result<Exit> {
+pub fn run(
+    config: &ConfigFile,
+    Arguments { stage, gpu, lifted_require }: Arguments,
+) -> Result<Exit> {
     let stage = match stage {
         Stage::Prestart => HookStage::Prestart,
         Stage::CreateRuntime => HookStage::CreateRuntime,

@@ -28,7 +28,9 @@ pub fn install(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         let node = host::probe(&site.config, &site.cache, Freshness::Fresh);
         output::say(format!("Policies compiled and node probed: {}.", super::report::host(&node)))?;
         if let Err(error) = crate::trust::check_if_root(&std::env::current_exe()?) {
-            output::remark(&format!("root will run this program for every container, and {error:#}"));
+            output::remark(&format!(
+                "root will run this program for every container, and {error:#}"
+            ));
         }
     }
     for &engine in &arguments.engine {
@@ -42,18 +44,34 @@ pub fn install(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
 pub fn uninstall(arguments: Arguments) -> Result<Exit> {
     let root = Root::new(&arguments.root)?;
     for &engine in &arguments.engine {
-        carry_out(engine, &install::plan_uninstall(engine, &root)?, &root, arguments.dry_run, "has nothing of cudagate's to undo")?;
+        carry_out(
+            engine,
+            &install::plan_uninstall(engine, &root)?,
+            &root,
+            arguments.dry_run,
+            "has nothing of cudagate's to undo",
+        )?;
     }
     Ok(Exit::Success)
 }
 
-fn carry_out(engine: Engine, steps: &[Step], root: &Root, dry_run: bool, if_nothing: &str) -> Result<()> {
+fn carry_out(
+    engine: Engine,
+    steps: &[Step],
+    root: &Root,
+    dry_run: bool,
+    if_nothing: &str,
+) -> Result<()> {
     for step in steps {
         if !dry_run {
             step.take(root)?;
         }
         if step.is_visible {
-            output::print(&if dry_run { step.diff(root) } else { format!("{}\n", step.summary()) })?;
+            output::print(&if dry_run {
+                step.diff(root)
+            } else {
+                format!("{}\n", step.summary())
+            })?;
         }
     }
     match steps.iter().any(|step| step.is_visible) {

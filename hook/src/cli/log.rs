@@ -32,28 +32,70 @@ pub struct Selection {
 
 fn since(text: &str) -> Result<Timestamp, &'static str> {
     let utc = jiff::tz::TimeZone::UTC;
-    let date = || Some(text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(utc.clone()).ok()?.timestamp());
-    let span = || Some(Timestamp::now().to_zoned(utc.clone()).checked_sub(text.parse::<jiff::Span>().ok()?).ok()?.timestamp());
-    text.parse().ok().or_else(date).or_else(span).ok_or("expected a date such as 2026-11-30, or a span such as 30d or 2h")
+    let date = || {
+        Some(text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(utc.clone()).ok()?.timestamp())
+    };
+    let span = || {
+        Some(
+            Timestamp::now()
+                .to_zoned(utc.clone())
+                .checked_sub(text.parse::<jiff::Span>().ok()?)
+                .ok()?
+                .timestamp(),
+        )
+    };
+    text.parse()
+        .ok()
+        .or_else(date)
+        .or_else(span)
+        .ok_or("expected a date such as 2026-11-30, or a span such as 30d or 2h")
 }
 
 impl Selection {
     fn takes(&self, record: &Record) -> bool {
-        let names = |name: &String| if name.contains('*') { Pattern::new(name).matches(&record.image()) } else { record.image().contains(name) };
+        let names = |name: &String| {
+            if name.contains('*') {
+                Pattern::new(name).matches(&record.image())
+            } else {
+                record.image().contains(name)
+            }
+        };
         self.image.as_ref().is_none_or(names)
-            && self.code.as_ref().is_none_or(|code| record.outcome.findings.iter().any(|found| found.finding.code.eq_ignore_ascii_case(code)))
+            && self.code.as_ref().is_none_or(|code| {
+                record
+                    .outcome
+                    .findings
+                    .iter()
+                    .any(|found| found.finding.code.eq_ignore_ascii_case(code))
+            })
             && self.verdict.is_none_or(|verdict| verdict == record.outcome.verdict)
             && self.since.is_none_or(|since| record.time >= since)
     }
 
-    pub fn visit(&self, config: &Config, mut visit: impl FnMut(Record, &str) -> Result<()>) -> Result<()> {
+    pub fn visit(
+        &self,
+        config: &Config,
+        mut visit: impl FnMut(Record, &str) -> Result<()>,
+    ) -> Result<()> {
         let configured = &config.log.path;
-        let never_written = configured.try_exists().is_ok_and(|exists| !exists) && !configured.with_added_extension("1").exists();
-        let paths = if self.file.is_empty() && !never_written { std::slice::from_ref(configured) } else { &self.file };
+        let never_written = configured.try_exists().is_ok_and(|exists| !exists)
+            && !configured.with_added_extension("1").exists();
+        let paths = if self.file.is_empty() && !never_written {
+            std::slice::from_ref(configured)
+        } else {
+            &self.file
+        };
         for path in paths {
-            let skipped = record::read(path, |record, line| if self.takes(&record) { visit(record, line) } else { Ok(()) })?;
+            let skipped =
+                record::read(
+                    path,
+                    |record, line| if self.takes(&record) { visit(record, line) } else { Ok(()) },
+                )?;
             if let Some(first) = skipped.first() {
-                output::remark(&format!("skipped {}; the first is {first}", output::count(skipped.len(), "line")));
+                output::remark(&format!(
+                    "skipped {}; the first is {first}",
+                    output::count(skipped.len(), "line")
+                ));
             }
         }
         Ok(())
@@ -120,24 +162,44 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
 
 fn row(record: &Record) -> ([(anstyle::Style, String); 3], String) {
     let verdict = record.outcome.verdict;
-    let (style, result) = if record.error.is_some() { (BAD, "error") } else { (verdict_style(verdict), report::word(verdict)) };
-    let place = record.container.pod.as_ref().or(record.container.name.as_ref()).map(|name| format!(" ({name})")).unwrap_or_default();
+    let (style, result) = if record.error.is_some() {
+        (BAD, "error")
+    } else {
+        (verdict_style(verdict), report::word(verdict))
+    };
+    let place = record
+        .container
+        .pod
+        .as_ref()
+        .or(record.container.name.as_ref())
+        .map(|name| format!(" ({name})"))
+        .unwrap_or_default();
     let audit = if record.mode == Mode::Audit { ", only audited" } else { "" };
-    let cells = [(PLAIN, record.time.strftime("%Y-%m-%d %H:%M:%S").to_string()), (style, result.into()), (PLAIN, format!("{}{place}{audit}", record.image()))];
+    let cells = [
+        (PLAIN, record.time.strftime("%Y-%m-%d %H:%M:%S").to_string()),
+        (style, result.into()),
+        (PLAIN, format!("{}{place}{audit}", record.image())),
+    ];
     (cells, record.error.clone().unwrap_or_else(|| report::gist(&record.outcome)))
 }
 
 fn summary(tally: &Tally) -> Result<()> {
     let mut table = Table::with_heading(["RUNS", "REPAIRED", "REFUSED", "ERRORS", "IMAGE"]);
     for (image, results) in &tally.starts {
-        let counts = ["allow", "repair", "reject", "error"].map(|result| results.get(result).copied().unwrap_or(0).to_string());
+        let counts = ["allow", "repair", "reject", "error"]
+            .map(|result| results.get(result).copied().unwrap_or(0).to_string());
         table.row(counts.into_iter().chain([image.clone()]).map(|text| (PLAIN, text)));
     }
     table.blank();
     table.print()?;
     let mut table = Table::with_heading(["COUNT", "SEVERITY", "CODE", "POLICY"]);
     for ((severity, code, policy), count) in tally.findings.iter().rev() {
-        table.row([(PLAIN, count.to_string()), (severity_style(*severity), severity.to_string()), (PLAIN, code.clone()), (PLAIN, policy.clone())]);
+        table.row([
+            (PLAIN, count.to_string()),
+            (severity_style(*severity), severity.to_string()),
+            (PLAIN, code.clone()),
+            (PLAIN, policy.clone()),
+        ]);
     }
     table.print()
 }

@@ -40,11 +40,25 @@ struct Row {
 
 impl Fleet<'_> {
     pub fn run(&self, targets: &[Target], overrides: &Overrides, json: bool) -> Result<Exit> {
-        let hosts = self.hosts.iter().map(|group| Column { names: &group.names, description: report::host(&group.node) });
-        let matrix = Matrix { hosts: hosts.collect(), images: targets.iter().map(|target| self.row(target, overrides)).collect() };
+        let hosts = self
+            .hosts
+            .iter()
+            .map(|group| Column { names: &group.names, description: report::host(&group.node) });
+        let matrix = Matrix {
+            hosts: hosts.collect(),
+            images: targets.iter().map(|target| self.row(target, overrides)).collect(),
+        };
         if json { output::print_json(&matrix) } else { matrix.print() }?;
-        let refused = matrix.images.iter().flat_map(|row| &row.results).any(|outcome| outcome.verdict == Verdict::Reject);
-        Ok(if matrix.images.iter().any(|row| row.error.is_some()) { Exit::Malfunction } else { Exit::unless(refused) })
+        let refused = matrix
+            .images
+            .iter()
+            .flat_map(|row| &row.results)
+            .any(|outcome| outcome.verdict == Verdict::Reject);
+        Ok(if matrix.images.iter().any(|row| row.error.is_some()) {
+            Exit::Malfunction
+        } else {
+            Exit::unless(refused)
+        })
     }
 
     fn row(&self, target: &Target, overrides: &Overrides) -> Row {
@@ -54,13 +68,28 @@ impl Fleet<'_> {
             Err(error) => return Row { error: Some(format!("{error:#}")), ..row },
         };
         // Whether PTX must be compiled, and so what the image needs, depends on the GPU.
-        let architectures = |group: &&Group| group.node.host.gpus.iter().map(|gpu| (gpu.compute_capability, gpu.brand)).collect::<std::collections::BTreeSet<_>>();
+        let architectures = |group: &&Group| {
+            group
+                .node
+                .host
+                .gpus
+                .iter()
+                .map(|gpu| (gpu.compute_capability, gpu.brand))
+                .collect::<std::collections::BTreeSet<_>>()
+        };
         let mut kinds: Vec<_> = self.hosts.iter().collect();
         kinds.sort_by_cached_key(architectures);
         kinds.dedup_by_key(|group| architectures(group));
         Row {
-            lowest_driver: kinds.iter().map(|group| subject.lowest_driver(self.chooser, &group.node)).max(),
-            results: self.hosts.iter().map(|group| subject.judge(self.panel, &group.node, self.sources).outcome).collect(),
+            lowest_driver: kinds
+                .iter()
+                .map(|group| subject.lowest_driver(self.chooser, &group.node))
+                .max(),
+            results: self
+                .hosts
+                .iter()
+                .map(|group| subject.judge(self.panel, &group.node, self.sources).outcome)
+                .collect(),
             ..row
         }
     }
@@ -69,7 +98,11 @@ impl Fleet<'_> {
 impl Column<'_> {
     fn label(&self) -> String {
         let first = crate::text::shorten(&self.names[0], 20);
-        if self.names.len() == 1 { first.into_owned() } else { format!("{first} +{}", self.names.len() - 1) }
+        if self.names.len() == 1 {
+            first.into_owned()
+        } else {
+            format!("{first} +{}", self.names.len() - 1)
+        }
     }
 }
 
@@ -77,18 +110,33 @@ impl Matrix<'_> {
     fn print(&self) -> Result<()> {
         let mut table = Table::with_heading(["HOSTS", "COUNT", "DRIVER AND GPUS"]);
         for host in &self.hosts {
-            table.row([(PLAIN, host.label()), (PLAIN, host.names.len().to_string()), (PLAIN, host.description.clone())]);
+            table.row([
+                (PLAIN, host.label()),
+                (PLAIN, host.names.len().to_string()),
+                (PLAIN, host.description.clone()),
+            ]);
         }
         table.print()?;
         let mut table = Table::default();
         for row in &self.images {
             table.blank();
-            let needs = row.lowest_driver.as_ref().map(|driver| format!(" needs {}", report::lowest(driver))).unwrap_or_default();
+            let needs = row
+                .lowest_driver
+                .as_ref()
+                .map(|driver| format!(" needs {}", report::lowest(driver)))
+                .unwrap_or_default();
             table.row([(BOLD, format!("{}{needs}", row.image))]);
-            row.error.iter().for_each(|error| table.row([(PLAIN, ""), (BAD, "error"), (PLAIN, error)]));
+            row.error
+                .iter()
+                .for_each(|error| table.row([(PLAIN, ""), (BAD, "error"), (PLAIN, error)]));
             for (host, outcome) in self.hosts.iter().zip(&row.results) {
-                let verdict = (verdict_style(outcome.verdict), report::word(outcome.verdict).to_owned());
-                table.row([(DIM, format!("  {}", host.label())), verdict, (PLAIN, report::gist(outcome))]);
+                let verdict =
+                    (verdict_style(outcome.verdict), report::word(outcome.verdict).to_owned());
+                table.row([
+                    (DIM, format!("  {}", host.label())),
+                    verdict,
+                    (PLAIN, report::gist(outcome)),
+                ]);
             }
         }
         table.print()

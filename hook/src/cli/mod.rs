@@ -124,7 +124,9 @@ fn dispatch(Cli { config, command }: Cli) -> Result<Exit> {
         Command::Hook(arguments) => hook::run(config, arguments),
         Command::Runtime { arguments } => Ok(wrap(config, &arguments)),
         Command::Generate { folder } => generate::run(&folder),
-        Command::ProbeLibrary { api, library } => crate::host::child::serve(api, &library).map(|()| Exit::Success),
+        Command::ProbeLibrary { api, library } => {
+            crate::host::child::serve(api, &library).map(|()| Exit::Success)
+        }
     }
 }
 
@@ -136,5 +138,8 @@ fn wrap(config: &ConfigFile, arguments: &[OsString]) -> Exit {
 
 /// An error with its causes, on one line that is safe to show.
 pub(crate) fn error_line(error: &anyhow::Error) -> String {
-    format!("cudagate: {}", crate::text::printable(&crate::text::shorten(&format!("{error:#}"), 4000)))
+    format!(
+        "cudagate: {}",
+        crate::text::printable(&crate::text::shorten(&format!("{error:#}"), 4000))
+    )
 }

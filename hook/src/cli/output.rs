@@ -25,7 +25,8 @@ pub fn severity_style(severity: Severity) -> Style {
 
 /// Lines are wrapped only for a terminal, so that `grep` finds a whole message.
 fn width() -> usize {
-    terminal_size::terminal_size_of(std::io::stdout()).map_or(usize::MAX, |(width, _)| usize::from(width.0).max(40))
+    terminal_size::terminal_size_of(std::io::stdout())
+        .map_or(usize::MAX, |(width, _)| usize::from(width.0).max(40))
 }
 
 /// Returns whether anyone is still reading.
@@ -69,7 +70,12 @@ impl Table {
     }
 
     pub fn row<S: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = (Style, S)>) {
-        self.0.push(cells.into_iter().map(|(style, text)| (style, text::printable(text.as_ref()).into_owned())).collect());
+        self.0.push(
+            cells
+                .into_iter()
+                .map(|(style, text)| (style, text::printable(text.as_ref()).into_owned()))
+                .collect(),
+        );
     }
 
     /// A label and its text.
@@ -95,11 +101,21 @@ impl Table {
                 out.push('\n');
                 continue;
             };
-            let mut lead: String = cells.iter().zip(&widths).map(|((style, text), width)| format!("{style}{text:width$}{style:#}  ")).collect();
+            let mut lead: String = cells
+                .iter()
+                .zip(&widths)
+                .map(|((style, text), width)| format!("{style}{text:width$}{style:#}  "))
+                .collect();
             let indent: usize = widths[..cells.len()].iter().map(|width| width + 2).sum();
-            let options = textwrap::Options::new(width.saturating_sub(indent).max(16)).word_splitter(textwrap::WordSplitter::NoHyphenation);
+            let options = textwrap::Options::new(width.saturating_sub(indent).max(16))
+                .word_splitter(textwrap::WordSplitter::NoHyphenation);
             for line in textwrap::wrap(last, options) {
-                out += if line.is_empty() { lead.trim_end().to_owned() } else { format!("{lead}{style}{line}{style:#}") }.as_str();
+                out += if line.is_empty() {
+                    lead.trim_end().to_owned()
+                } else {
+                    format!("{lead}{style}{line}{style:#}")
+                }
+                .as_str();
                 out.push('\n');
                 lead = " ".repeat(indent);
             }

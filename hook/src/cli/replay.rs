@@ -14,7 +14,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
-#[command(after_help = "The policies are those of --config. Exit status: 1 if a start that ran would be refused.")]
+#[command(
+    after_help = "The policies are those of --config. Exit status: 1 if a start that ran would be refused."
+)]
 pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
@@ -44,14 +46,29 @@ struct Essence {
 
 impl Essence {
     fn of(outcome: &Outcome) -> Self {
-        let findings = outcome.findings.iter().filter(|found| found.finding.severity > Severity::Info && found.policy != crate::runtime::hook::SELF);
+        let findings = outcome.findings.iter().filter(|found| {
+            found.finding.severity > Severity::Info && found.policy != crate::runtime::hook::SELF
+        });
         let starts = outcome.verdict != Verdict::Reject;
         let driver = outcome.driver.as_ref().filter(|_| starts);
         Self {
             verdict: outcome.verdict,
-            driver: driver.map(|driver| if driver.source == Source::Host { "host".into() } else { format!("{} {}", driver.source, driver.version) }),
-            findings: findings.map(|found| format!("{} {}", found.finding.severity, found.finding.code)).collect(),
-            actions: outcome.actions.iter().filter(|_| starts).map(|attributed| attributed.action.to_string()).collect(),
+            driver: driver.map(|driver| {
+                if driver.source == Source::Host {
+                    "host".into()
+                } else {
+                    format!("{} {}", driver.source, driver.version)
+                }
+            }),
+            findings: findings
+                .map(|found| format!("{} {}", found.finding.severity, found.finding.code))
+                .collect(),
+            actions: outcome
+                .actions
+                .iter()
+                .filter(|_| starts)
+                .map(|attributed| attributed.action.to_string())
+                .collect(),
         }
     }
 }
@@ -79,8 +96,11 @@ struct Report {
 pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let site = Site::new(file.load()?);
     let panel = panel(&site, &arguments.policy)?;
-    let other_config = file.0.is_some() && site.config.compat_store != [PathBuf::from(config::DEFAULT_STORE)];
-    let stores = Some(&arguments.compat_store).filter(|stores| !stores.is_empty()).or(other_config.then_some(&site.config.compat_store));
+    let other_config =
+        file.0.is_some() && site.config.compat_store != [PathBuf::from(config::DEFAULT_STORE)];
+    let stores = Some(&arguments.compat_store)
+        .filter(|stores| !stores.is_empty())
+        .or(other_config.then_some(&site.config.compat_store));
     let mut store = Node::default();
     store.use_store(stores.map_or(&[], Vec::as_slice));
     store.store_problems.iter().for_each(|problem| output::remark(problem));
@@ -95,19 +115,30 @@ pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         report.replayed += 1;
         let before = Essence::of(&record.outcome);
         let (after, reason) = match replay::replay(&record, &panel, &supposing) {
-            Ok(judgement) => (Some(Essence::of(&judgement.outcome)), report::gist(&judgement.outcome)),
-            Err(question) => (None, format!("a policy now asks about {}, and the record has no answer", question.path)),
+            Ok(judgement) => {
+                (Some(Essence::of(&judgement.outcome)), report::gist(&judgement.outcome))
+            }
+            Err(question) => (
+                None,
+                format!("a policy now asks about {}, and the record has no answer", question.path),
+            ),
         };
         if after.as_ref() != Some(&before) {
             *if after.is_some() { &mut report.changed } else { &mut report.unknown } += 1;
             let (image, key) = (record.image(), (record.image(), before.clone(), after.clone()));
-            changes.entry(key).or_insert(Change { image, starts: 0, before, after, reason }).starts += 1;
+            changes
+                .entry(key)
+                .or_insert(Change { image, starts: 0, before, after, reason })
+                .starts += 1;
         }
         Ok(())
     })?;
     report.changes = changes.into_values().collect();
     if arguments.json { output::print_json(&report) } else { print(&report) }?;
-    let breaks = |change: &Change| change.before.verdict != Verdict::Reject && change.after.as_ref().is_some_and(|after| after.verdict == Verdict::Reject);
+    let breaks = |change: &Change| {
+        change.before.verdict != Verdict::Reject
+            && change.after.as_ref().is_some_and(|after| after.verdict == Verdict::Reject)
+    };
     Ok(Exit::unless(report.changes.iter().any(breaks)))
 }
 
@@ -116,11 +147,17 @@ fn panel(site: &Site, modules: &[PathBuf]) -> Result<Panel> {
     let mut tried = Vec::new();
     for path in modules {
         let origin = Origin::File { path: path.clone(), sha256: None };
-        let name = Metadata::read(&origin.read()?.0).with_context(|| path.display().to_string())?.name;
+        let name =
+            Metadata::read(&origin.read()?.0).with_context(|| path.display().to_string())?.name;
         configs.retain(|config| config.name != name || config.mode != Mode::Off);
         match configs.iter_mut().find(|config| config.name == name) {
             Some(config) => (config.origin, config.mode) = (origin, Mode::Enforce),
-            None => configs.push(PolicyConfig::new(&name, origin, Some(Grants::everything()), Document::default())),
+            None => configs.push(PolicyConfig::new(
+                &name,
+                origin,
+                Some(Grants::everything()),
+                Document::default(),
+            )),
         }
         tried.push(name);
     }
@@ -136,15 +173,41 @@ fn print(report: &Report) -> Result<()> {
     for same_image in report.changes.chunk_by(|a, b| a.image == b.image) {
         table.row([(BOLD, &same_image[0].image)]);
         for Change { starts, before, after, reason, .. } in same_image {
-            let (style, now) = after.as_ref().map_or((WARN, "unknown"), |after| (verdict_style(after.verdict), report::word(after.verdict)));
-            let gone = after.iter().flat_map(|after| before.findings.difference(&after.findings).chain(before.actions.difference(&after.actions)));
-            let gone = gone.filter(|_| after.as_ref().is_some_and(|after| after.verdict != Verdict::Reject)).map(|item| format!("no longer {item}"));
-            let reasons: Vec<_> = Some(reason.clone()).filter(|reason| !reason.is_empty()).into_iter().chain(gone).collect();
-            table.row([(PLAIN, format!("  {}", output::count(*starts, "start"))), (style, format!("{} -> {now}", report::word(before.verdict))), (PLAIN, reasons.join("; "))]);
+            let (style, now) = after.as_ref().map_or((WARN, "unknown"), |after| {
+                (verdict_style(after.verdict), report::word(after.verdict))
+            });
+            let gone = after.iter().flat_map(|after| {
+                before
+                    .findings
+                    .difference(&after.findings)
+                    .chain(before.actions.difference(&after.actions))
+            });
+            let gone = gone
+                .filter(|_| after.as_ref().is_some_and(|after| after.verdict != Verdict::Reject))
+                .map(|item| format!("no longer {item}"));
+            let reasons: Vec<_> = Some(reason.clone())
+                .filter(|reason| !reason.is_empty())
+                .into_iter()
+                .chain(gone)
+                .collect();
+            table.row([
+                (PLAIN, format!("  {}", output::count(*starts, "start"))),
+                (style, format!("{} -> {now}", report::word(before.verdict))),
+                (PLAIN, reasons.join("; ")),
+            ]);
         }
         table.blank();
     }
     table.print()?;
-    let undecided = if report.undecided == 0 { String::new() } else { format!(" {} had failed before any decision.", report.undecided) };
-    output::say(format!("Replayed {}: {} changed, {} unknown.{undecided}", output::count(report.replayed, "start"), report.changed, report.unknown))
+    let undecided = if report.undecided == 0 {
+        String::new()
+    } else {
+        format!(" {} had failed before any decision.", report.undecided)
+    };
+    output::say(format!(
+        "Replayed {}: {} changed, {} unknown.{undecided}",
+        output::count(report.replayed, "start"),
+        report.changed,
+        report.unknown
+    ))
 }

@@ -13,9 +13,13 @@ pub fn word(verdict: Verdict) -> &'static str {
 
 /// `driver 550.90.07, 8 x sm_90`
 pub fn host(node: &Node) -> String {
-    let driver = node.host.driver.as_ref().map_or("no driver".into(), |driver| format!("driver {driver}"));
+    let driver =
+        node.host.driver.as_ref().map_or("no driver".into(), |driver| format!("driver {driver}"));
     let kind = |gpu: &cudagate_sdk::Gpu| match gpu.name.as_str() {
-        "" => format!("sm_{}{} {}", gpu.compute_capability.major, gpu.compute_capability.minor, gpu.brand),
+        "" => format!(
+            "sm_{}{} {}",
+            gpu.compute_capability.major, gpu.compute_capability.minor, gpu.brand
+        ),
         name => name.to_owned(),
     };
     let kinds: Vec<_> = node.host.gpus.iter().map(kind).collect();
@@ -39,8 +43,15 @@ pub fn gist(outcome: &Outcome) -> String {
     let mut parts = Vec::new();
     for attributed in outcome.actions.iter().filter(|_| outcome.verdict == Verdict::Repair) {
         match (&attributed.action, &outcome.driver) {
-            (Action::UseDriver { .. }, Some(driver)) if driver.source != Source::Host => parts.push(format!("{} compat {}", driver.source, driver.version)),
-            (Action::UseDriver { .. }, _) if outcome.findings.iter().any(|found| found.finding.code == "driver-file-replaced") => {
+            (Action::UseDriver { .. }, Some(driver)) if driver.source != Source::Host => {
+                parts.push(format!("{} compat {}", driver.source, driver.version))
+            }
+            (Action::UseDriver { .. }, _)
+                if outcome
+                    .findings
+                    .iter()
+                    .any(|found| found.finding.code == "driver-file-replaced") =>
+            {
                 parts.push("the host's driver over the image's".into());
             }
             (Action::UseDriver { .. } | Action::Waive { .. }, _) => {}
@@ -51,24 +62,45 @@ pub fn gist(outcome: &Outcome) -> String {
         let more = parts.split_off(2).len();
         parts.push(format!("{more} more"));
     }
-    parts.extend(outcome.at(Severity::Warn).map(|warning| format!("warning {}", warning.finding.code)));
+    parts.extend(
+        outcome.at(Severity::Warn).map(|warning| format!("warning {}", warning.finding.code)),
+    );
     parts.join("; ")
 }
 
 fn finding(table: &mut Table, finding: &Finding, heading: &str) {
     let fault = if finding.fault == Fault::Node { ", the node's fault" } else { "" };
-    table.row([(severity_style(finding.severity), finding.severity.to_string()), (BOLD, format!("{}{heading}{fault}", finding.code))]);
+    table.row([
+        (severity_style(finding.severity), finding.severity.to_string()),
+        (BOLD, format!("{}{heading}{fault}", finding.code)),
+    ]);
     table.field("", &finding.message);
     finding.details.iter().for_each(|line| table.row([(PLAIN, ""), (DIM, line)]));
     finding.fix.iter().for_each(|fix| table.field("", format!("Fix: {fix}")));
 }
 
-pub fn outcome(name: &str, node: &Node, outcome: &Outcome, lowest_driver: &LowestDriver) -> Result<()> {
+pub fn outcome(
+    name: &str,
+    node: &Node,
+    outcome: &Outcome,
+    lowest_driver: &LowestDriver,
+) -> Result<()> {
     let mut table = Table::default();
-    table.row([(verdict_style(outcome.verdict).bold(), word(outcome.verdict)), (PLAIN, &format!("{name} on {}", host(node)))]);
+    table.row([
+        (verdict_style(outcome.verdict).bold(), word(outcome.verdict)),
+        (PLAIN, &format!("{name} on {}", host(node))),
+    ]);
     if let Some(driver) = outcome.driver.as_ref().filter(|_| outcome.verdict != Verdict::Reject) {
-        table.field("libcuda", format!("the {}'s {} (CUDA {}), through {}", driver.source, driver.version, driver.cuda, driver.route));
-        if let Some(found) = driver.unrepaired.as_ref().filter(|_| outcome.verdict == Verdict::Repair) {
+        table.field(
+            "libcuda",
+            format!(
+                "the {}'s {} (CUDA {}), through {}",
+                driver.source, driver.version, driver.cuda, driver.route
+            ),
+        );
+        if let Some(found) =
+            driver.unrepaired.as_ref().filter(|_| outcome.verdict == Verdict::Repair)
+        {
             table.field("", format!("without the repair: {}, through {}", found.path, found.route));
         } else if driver.source != Source::Host {
             table.field("", "without the repair: the host's");
@@ -80,7 +112,9 @@ pub fn outcome(name: &str, node: &Node, outcome: &Outcome, lowest_driver: &Lowes
     for attributed in outcome.actions.iter().filter(|_| outcome.verdict != Verdict::Reject) {
         table.field("action", format!("{} (policy {})", attributed.action, attributed.policy));
     }
-    let relevant = outcome.findings.iter().filter(|reported| outcome.verdict != Verdict::Reject || reported.finding.severity > Severity::Info);
+    let relevant = outcome.findings.iter().filter(|reported| {
+        outcome.verdict != Verdict::Reject || reported.finding.severity > Severity::Info
+    });
     for reported in relevant {
         let note = match (&reported.waived, reported.audited) {
             (Some(why), _) => format!(", waived {why}"),
@@ -98,15 +132,43 @@ pub fn runs(runs: &[Run]) -> Result<()> {
     for run in runs {
         table.blank();
         let digest = run.sha256.as_deref().map_or("not loaded", |digest| &digest[..12]);
-        table.row([(BOLD, "policy"), (BOLD, &format!("{} ({}, {digest}), {:.2} ms", run.name, run.mode, run.micros as f64 / 1000.0))]);
+        table.row([
+            (BOLD, "policy"),
+            (
+                BOLD,
+                &format!(
+                    "{} ({}, {digest}), {:.2} ms",
+                    run.name,
+                    run.mode,
+                    run.micros as f64 / 1000.0
+                ),
+            ),
+        ]);
         for asked in &run.trace.questions {
-            let (ask, answer) = (format!("{:?}", asked.question.ask).to_lowercase(), serde_json::to_string(&asked.answer)?);
-            table.field("  asked", format!("{ask} {}: {}", asked.question.path, if answer == "{}" { "nothing".into() } else { crate::text::shorten(&answer, 300) }));
+            let (ask, answer) = (
+                format!("{:?}", asked.question.ask).to_lowercase(),
+                serde_json::to_string(&asked.answer)?,
+            );
+            table.field(
+                "  asked",
+                format!(
+                    "{ask} {}: {}",
+                    asked.question.path,
+                    if answer == "{}" {
+                        "nothing".into()
+                    } else {
+                        crate::text::shorten(&answer, 300)
+                    }
+                ),
+            );
         }
         run.trace.log.iter().for_each(|line| table.field("  logged", line));
         run.decision.actions.iter().for_each(|action| table.field("  action", action.to_string()));
         for found in &run.decision.findings {
-            table.row([(severity_style(found.severity), format!("  {}", found.severity)), (PLAIN, format!("{}: {}", found.code, found.message))]);
+            table.row([
+                (severity_style(found.severity), format!("  {}", found.severity)),
+                (PLAIN, format!("{}: {}", found.code, found.message)),
+            ]);
         }
         if run.decision == cudagate_sdk::Decision::allow() {
             table.row([(PLAIN, ""), (DIM, "no findings and no actions")]);

@@ -32,7 +32,11 @@ enum Content {
 
 impl Default for Document {
     fn default() -> Self {
-        Self { file: "the default configuration".into(), line: 1, content: Content::Table(Vec::new()) }
+        Self {
+            file: "the default configuration".into(),
+            line: 1,
+            content: Content::Table(Vec::new()),
+        }
     }
 }
 
@@ -58,7 +62,9 @@ impl Parser<'_> {
                 toml_edit::Item::Value(value) => self.value(value, line),
                 toml_edit::Item::Table(table) => self.table(table, line),
                 toml_edit::Item::ArrayOfTables(tables) => {
-                    let items = tables.iter().map(|table| self.table(table, self.line(table.span()).unwrap_or(line)));
+                    let items = tables
+                        .iter()
+                        .map(|table| self.table(table, self.line(table.span()).unwrap_or(line)));
                     self.document(line, Content::List(items.collect()))
                 }
                 toml_edit::Item::None => self.document(line, Content::Table(Vec::new())),
@@ -70,14 +76,19 @@ impl Parser<'_> {
 
     fn value(&self, value: &toml_edit::Value, line: usize) -> Document {
         let line = self.line(value.span()).unwrap_or(line);
-        let spelling = || value.span().and_then(|span| self.text.get(span)).unwrap_or("").to_owned();
+        let spelling =
+            || value.span().and_then(|span| self.text.get(span)).unwrap_or("").to_owned();
         let content = match value {
             toml_edit::Value::String(text) => Content::Text(text.value().clone()),
             toml_edit::Value::Datetime(_) => Content::Text(spelling()),
-            toml_edit::Value::Integer(number) => Content::Plain((*number.value()).into(), spelling()),
+            toml_edit::Value::Integer(number) => {
+                Content::Plain((*number.value()).into(), spelling())
+            }
             toml_edit::Value::Float(number) => Content::Plain((*number.value()).into(), spelling()),
             toml_edit::Value::Boolean(flag) => Content::Plain((*flag.value()).into(), spelling()),
-            toml_edit::Value::Array(items) => Content::List(items.iter().map(|item| self.value(item, line)).collect()),
+            toml_edit::Value::Array(items) => {
+                Content::List(items.iter().map(|item| self.value(item, line)).collect())
+            }
             toml_edit::Value::InlineTable(table) => return self.table(table, line),
         };
         self.document(line, content)
@@ -104,7 +115,11 @@ impl Document {
                 } else {
                     ""
                 };
-                Err(anyhow!("{file}:{line}: {} in `{}`{hint}", error.message().trim(), text::shorten(source, 80)))
+                Err(anyhow!(
+                    "{file}:{line}: {} in `{}`{hint}",
+                    error.message().trim(),
+                    text::shorten(source, 80)
+                ))
             }
         }
     }
@@ -112,7 +127,9 @@ impl Document {
     /// A table's value or a list's item.
     pub fn get(&self, key: &str) -> Option<&Self> {
         match &self.content {
-            Content::Table(entries) => entries.iter().find(|(name, _)| name == key).map(|(_, value)| value),
+            Content::Table(entries) => {
+                entries.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+            }
             Content::List(items) => items.get(key.parse::<usize>().ok()?),
             _ => None,
         }
@@ -138,10 +155,14 @@ impl Document {
     /// A table with the keys that it lacks taken from `defaults`. Tables under `merged` are merged too.
     pub fn over(&self, defaults: &Self, merged: &[&str]) -> Self {
         let mut result = self.clone();
-        if let (Content::Table(entries), Content::Table(fallbacks)) = (&mut result.content, &defaults.content) {
+        if let (Content::Table(entries), Content::Table(fallbacks)) =
+            (&mut result.content, &defaults.content)
+        {
             for (key, fallback) in fallbacks {
                 match entries.iter_mut().find(|(name, _)| name == key) {
-                    Some((_, own)) if merged.contains(&key.as_str()) => *own = own.over(fallback, &[]),
+                    Some((_, own)) if merged.contains(&key.as_str()) => {
+                        *own = own.over(fallback, &[])
+                    }
                     Some(_) => {}
                     None => entries.push((key.clone(), fallback.clone())),
                 }
@@ -218,8 +239,15 @@ impl<'a> Shape<'a> {
         // A policy supplies its own schema, which may refer to itself.
         for _ in 0..256 {
             let Some(schema) = pending.pop() else { break };
-            pending.extend(schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?)));
-            pending.extend(["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema[key].as_array()).flatten());
+            pending.extend(
+                schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?)),
+            );
+            pending.extend(
+                ["anyOf", "oneOf", "allOf"]
+                    .iter()
+                    .filter_map(|key| schema[key].as_array())
+                    .flatten(),
+            );
             options.push(schema);
         }
         Self { options, root }
@@ -227,7 +255,8 @@ impl<'a> Shape<'a> {
 
     fn values(&self, key: &'static str) -> impl Iterator<Item = &'a Value> {
         let present = self.options.iter().filter_map(move |option| option.get(key));
-        present.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
+        present
+            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice))
     }
 
     fn child(&self, key: &'static str) -> Self {
@@ -245,7 +274,8 @@ impl<'a> Shape<'a> {
 
     /// A table with named keys is taken to have no others, unless its schema says that it may.
     fn property(&self, key: &str) -> Option<Self> {
-        let named: Vec<_> = self.values("properties").filter_map(|properties| properties.get(key)).collect();
+        let named: Vec<_> =
+            self.values("properties").filter_map(|properties| properties.get(key)).collect();
         if !named.is_empty() {
             return Some(Self::of(named, self.root));
         }
@@ -257,7 +287,8 @@ impl<'a> Shape<'a> {
     }
 
     fn unknown_key(&self, key: &str) -> String {
-        let keys = self.values("properties").filter_map(Value::as_object).flat_map(|all| all.keys());
+        let keys =
+            self.values("properties").filter_map(Value::as_object).flat_map(|all| all.keys());
         let keys: Vec<_> = keys.map(String::as_str).collect();
         match text::nearest(key, keys.iter().copied()) {
             Some(nearest) => format!("unknown key `{key}`; did you mean `{nearest}`?"),
@@ -283,20 +314,32 @@ mod tests {
     }
 
     fn read(text: &str) -> Result<Sample, String> {
-        Document::parse("a.toml", text).and_then(|document| document.read()).map_err(|error| error.to_string())
+        Document::parse("a.toml", text)
+            .and_then(|document| document.read())
+            .map_err(|error| error.to_string())
     }
 
     #[test]
     fn takes_values_as_people_type_them() {
         let sample = read("cuda = 12.10\r\nmode = \"AUDIT\"\r\nfolders = \"/a\"\r\n").unwrap();
         let cuda = Some(CudaVersion::new(12, 10));
-        assert_eq!(sample, Sample { cuda, mode: Mode::Audit, folders: vec!["/a".into()], max_count: 0 });
+        assert_eq!(
+            sample,
+            Sample { cuda, mode: Mode::Audit, folders: vec!["/a".into()], max_count: 0 }
+        );
     }
 
     #[test]
     fn mistakes_name_their_line() {
-        assert_eq!(read("\nmax_count = 1").unwrap_err(), "a.toml:2: unknown key `max_count`; did you mean `max-count`?");
-        assert!(read("\n\nmax-count = \"x\"").unwrap_err().starts_with("a.toml:3: `max-count`: invalid type"));
+        assert_eq!(
+            read("\nmax_count = 1").unwrap_err(),
+            "a.toml:2: unknown key `max_count`; did you mean `max-count`?"
+        );
+        assert!(
+            read("\n\nmax-count = \"x\"")
+                .unwrap_err()
+                .starts_with("a.toml:3: `max-count`: invalid type")
+        );
         assert!(read("cuda = 550.90.07").unwrap_err().ends_with("needs quotes"));
     }
 }

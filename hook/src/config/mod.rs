@@ -17,7 +17,20 @@ pub const DEFAULT_PATH: &str = "/etc/cudagate/config.toml";
 pub const DEFAULT_STORE: &str = "/var/lib/cudagate/compat";
 const FORMAT: u32 = 1;
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Debug,
+    Default,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     Off,
@@ -85,7 +98,12 @@ impl Default for Config {
 
 impl Default for LogConfig {
     fn default() -> Self {
-        Self { enabled: true, path: "/var/log/cudagate/decisions.jsonl".into(), max_bytes: 64 << 20, keep: 7 }
+        Self {
+            enabled: true,
+            path: "/var/log/cudagate/decisions.jsonl".into(),
+            max_bytes: 64 << 20,
+            keep: 7,
+        }
     }
 }
 
@@ -100,7 +118,10 @@ impl ConfigFile {
 
     /// Only the default file may be absent.
     fn document(&self) -> Result<Option<Document>> {
-        let absent = self.path().symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        let absent = self
+            .path()
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
         if self.0.is_none() && absent {
             return Ok(None);
         }
@@ -109,14 +130,19 @@ impl ConfigFile {
     }
 
     pub fn load(&self) -> Result<Config> {
-        self.document()?.map_or_else(|| Ok(Config::default()), |document| Config::from_document(&document, self.path()))
+        self.document()?.map_or_else(
+            || Ok(Config::default()),
+            |document| Config::from_document(&document, self.path()),
+        )
     }
 
     /// The defaults, with those few keys that can be read from a broken file and that decide
     /// whether its being broken may stop a container.
     pub fn salvage(&self) -> Config {
         let mut config = Config::default();
-        let Some(text) = trust::check_if_root(self.path()).and_then(|()| crate::text::read(self.path())).ok() else {
+        let Some(text) =
+            trust::check_if_root(self.path()).and_then(|()| crate::text::read(self.path())).ok()
+        else {
             return config;
         };
         let top = text.lines().take_while(|line| !line.trim_start().starts_with('['));
@@ -125,7 +151,8 @@ impl ConfigFile {
                 config.mode = mode;
             } else if let Some(runtime) = line.get("runtime").and_then(|value| value.read().ok()) {
                 config.runtime = Some(runtime);
-            } else if let Some(roots) = line.get("driver-root").and_then(|value| value.read().ok()) {
+            } else if let Some(roots) = line.get("driver-root").and_then(|value| value.read().ok())
+            {
                 config.driver_root = roots;
             }
         }
@@ -144,11 +171,17 @@ impl ConfigFile {
 impl Config {
     /// Relative paths in the document are relative to the folder of `path`.
     pub fn from_document(document: &Document, path: &Path) -> Result<Self> {
-        if let Some(format) = document.get("format").filter(|format| format.read::<u32>().is_ok_and(|n| n > FORMAT)) {
-            return Err(format.mistake(format_args!("this cudagate reads format {FORMAT}; the file is for a later release")));
+        if let Some(format) =
+            document.get("format").filter(|format| format.read::<u32>().is_ok_and(|n| n > FORMAT))
+        {
+            return Err(format.mistake(format_args!(
+                "this cudagate reads format {FORMAT}; the file is for a later release"
+            )));
         }
         let mut config: Self = document.read()?;
-        if let Some(timeout) = document.get("probe-timeout").filter(|_| !(0.1..=600.0).contains(&config.probe_timeout)) {
+        if let Some(timeout) =
+            document.get("probe-timeout").filter(|_| !(0.1..=600.0).contains(&config.probe_timeout))
+        {
             return Err(timeout.mistake("`probe-timeout` must be from 0.1 to 600 seconds"));
         }
         let path = std::path::absolute(path)?;
@@ -158,13 +191,15 @@ impl Config {
             *path = folder.join(&path);
         }
         let tables = document.get("policy").map_or(&[][..], Document::items);
-        config.policies = policy::arrange(std::mem::take(&mut config.policy).into_iter().zip(tables), folder)?;
+        config.policies =
+            policy::arrange(std::mem::take(&mut config.policy).into_iter().zip(tables), folder)?;
         Ok(config)
     }
 
     /// Whether the policies need an early pass, while variables can still be set.
     pub fn may_set_variables(&self) -> bool {
-        let holds_grant = |policy: &PolicyConfig| policy.mode == Mode::Enforce && !policy.grants.env.is_empty();
+        let holds_grant =
+            |policy: &PolicyConfig| policy.mode == Mode::Enforce && !policy.grants.env.is_empty();
         self.mode == Mode::Enforce && self.policies.iter().any(holds_grant)
     }
 }

@@ -73,7 +73,14 @@ pub struct PolicyConfig {
 impl Grants {
     pub fn everything() -> Self {
         let (all, root) = (vec![Pattern::new("*")], vec![PathBuf::from("/")]);
-        Self { driver: true, mounts: root.clone(), library_paths: true, env: all.clone(), waive: all, read: root }
+        Self {
+            driver: true,
+            mounts: root.clone(),
+            library_paths: true,
+            env: all.clone(),
+            waive: all,
+            read: root,
+        }
     }
 
     /// What a bundled policy has when its table gives no `grants`. The wider ones come only with
@@ -84,7 +91,10 @@ impl Grants {
             "driver" => Self { driver: true, ..Self::default() },
             "libraries" if settings.is_empty() => paths,
             "libraries" => Self {
-                mounts: settings.get("site-toolkit").and_then(|path| path.read().ok()).unwrap_or_default(),
+                mounts: settings
+                    .get("site-toolkit")
+                    .and_then(|path| path.read().ok())
+                    .unwrap_or_default(),
                 env: ["CUDA_HOME", "CUDA_PATH"].map(Pattern::new).into(),
                 ..paths
             },
@@ -92,7 +102,11 @@ impl Grants {
                 let rules = settings.get("rule").map_or(&[][..], Document::items);
                 let sets_variables = rules.iter().any(|rule| rule.get("set-env").is_some());
                 let all = Self::everything();
-                Self { env: if sets_variables { all.env } else { Vec::new() }, read: Vec::new(), ..all }
+                Self {
+                    env: if sets_variables { all.env } else { Vec::new() },
+                    read: Vec::new(),
+                    ..all
+                }
             }
             _ => Self::default(),
         }
@@ -105,26 +119,42 @@ impl PolicyConfig {
             Origin::Bundled(_) => Grants::of_bundled(name, &settings),
             Origin::File { .. } => Grants::default(),
         });
-        Self { name: name.to_owned(), origin, mode: Mode::Enforce, on_error: OnError::Reject, grants, settings }
+        Self {
+            name: name.to_owned(),
+            origin,
+            mode: Mode::Enforce,
+            on_error: OnError::Reject,
+            grants,
+            settings,
+        }
     }
 }
 
 pub fn bundled() -> Vec<PolicyConfig> {
-    let policy = |bundled: &'static Bundled| PolicyConfig::new(bundled.name, Origin::Bundled(bundled), None, Document::default());
+    let policy = |bundled: &'static Bundled| {
+        PolicyConfig::new(bundled.name, Origin::Bundled(bundled), None, Document::default())
+    };
     BUNDLED.iter().map(policy).collect()
 }
 
 /// Merges the tables with the bundled policies, in running order.
-pub fn arrange<'a>(entries: impl Iterator<Item = (Entry, &'a Document)>, folder: &Path) -> Result<Vec<PolicyConfig>> {
+pub fn arrange<'a>(
+    entries: impl Iterator<Item = (Entry, &'a Document)>,
+    folder: &Path,
+) -> Result<Vec<PolicyConfig>> {
     let (mut before, mut middle, mut after) = (Vec::new(), bundled(), Vec::new());
     let mut names = Vec::new();
     for (entry, table) in entries {
         let name = entry.name;
         if !crate::plan::is_code(&name) {
-            return Err(table.mistake(format_args!("policy name `{name}` must be lower-case letters, digits, - and _")));
+            return Err(table.mistake(format_args!(
+                "policy name `{name}` must be lower-case letters, digits, - and _"
+            )));
         }
         if names.contains(&name) {
-            return Err(table.mistake(format_args!("there are two tables for policy `{name}`; merge them")));
+            return Err(
+                table.mistake(format_args!("there are two tables for policy `{name}`; merge them"))
+            );
         }
         let slot = BUNDLED.iter().position(|bundled| bundled.name == name);
         let origin = match (entry.path, slot) {
@@ -132,16 +162,25 @@ pub fn arrange<'a>(entries: impl Iterator<Item = (Entry, &'a Document)>, folder:
             (None, Some(slot)) => Origin::Bundled(&BUNDLED[slot]),
             (None, None) => {
                 let nearest = text::nearest(&name, BUNDLED.iter().map(|bundled| bundled.name));
-                let hint = nearest.map(|nearest| format!("; did you mean `{nearest}`?")).unwrap_or_default();
-                return Err(table.mistake(format_args!("policy `{name}` has no `path` and is not bundled{hint}")));
+                let hint = nearest
+                    .map(|nearest| format!("; did you mean `{nearest}`?"))
+                    .unwrap_or_default();
+                return Err(table.mistake(format_args!(
+                    "policy `{name}` has no `path` and is not bundled{hint}"
+                )));
             }
         };
         let paths = entry.grants.iter().flat_map(|grants| grants.mounts.iter().chain(&grants.read));
         if let Some(path) = paths.into_iter().find(|path| !path.is_absolute()) {
-            return Err(table.mistake(format_args!("the grant `{}` is not an absolute path", path.display())));
+            return Err(table
+                .mistake(format_args!("the grant `{}` is not an absolute path", path.display())));
         }
         let settings = table.get("settings").cloned().unwrap_or_default();
-        let policy = PolicyConfig { mode: entry.mode, on_error: entry.on_error, ..PolicyConfig::new(&name, origin, entry.grants, settings) };
+        let policy = PolicyConfig {
+            mode: entry.mode,
+            on_error: entry.on_error,
+            ..PolicyConfig::new(&name, origin, entry.grants, settings)
+        };
         match slot {
             Some(slot) => middle[slot] = policy,
             None if entry.before => before.push(policy),

@@ -9,11 +9,19 @@ use std::collections::BTreeMap;
 
 const ENV_PREFIXES: [&str; 3] = ["CUDA_", "NVIDIA_", "CUDAGATE_"];
 const ENV_NAMES: [&str; 9] = [
-    "PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH",
-    "PYTHONHOME", "_CUDA_COMPAT_PATH",
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "LD_BIND_NOW",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "_CUDA_COMPAT_PATH",
 ];
 /// `NVIDIA_API_KEY` has a listed prefix.
-const SECRET_WORDS: [&str; 8] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "URL", "PROXY"];
+const SECRET_WORDS: [&str; 8] =
+    ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH", "URL", "PROXY"];
 
 const ANNOTATIONS: [&str; 8] = [
     "io.kubernetes.cri.image-name",
@@ -37,10 +45,23 @@ fn is_listed_variable(name: &str) -> bool {
         || (ENV_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !secret())
 }
 
-fn exposed(all: &BTreeMap<String, String>, listed: impl Fn(&str) -> bool, added: &[Pattern]) -> BTreeMap<String, String> {
-    let mut shown: Vec<_> = all.iter().filter(|(name, _)| name.len() < 256 && (listed(name) || added.iter().any(|pattern| pattern.matches(name)))).collect();
-    // A flood of variables must not push out the ones that the site asked for.
-    shown.sort_by_key(|(name, _)| !added.iter().any(|pattern| pattern.matches(name)));
+fn exposed(
+    all: &BTreeMap<String, String>,
+    listed: impl Fn(&str) -> bool,
+    added: &[Pattern],
+) -> BTreeMap<String, String> {
+    let mut shown: Vec<_> = all
+        .iter()
+        .filter(|(name, _)| {
+            name.len() < 256 && (listed(name) || added.iter().any(|pattern| pattern.matches(name)))
+        })
+        .collect();
+    // A flood of variables must not push out the declarations, or the ones that the site named.
+    let is_named = |name: &str| {
+        added.iter().any(|pattern| pattern.to_string() == name) || ENV_NAMES.contains(&name)
+    };
+    let declares = |name: &str| name.starts_with("NVIDIA_REQUIRE_") || name == "CUDA_VERSION";
+    shown.sort_by_cached_key(|(name, _)| (!is_named(name), !declares(name)));
     let mut total = 0;
     let shown = shown.into_iter().take(MAX_ENTRIES).map(|(name, value)| {
         let value = text::shorten(value, if total < MAX_TOTAL { MAX_VALUE } else { 256 });
@@ -52,12 +73,24 @@ fn exposed(all: &BTreeMap<String, String>, listed: impl Fn(&str) -> bool, added:
 
 impl Container {
     pub fn facts(&self, config: &Config, host: &Host) -> cudagate_sdk::Container {
-        let given = |minor| self.devices.as_ref().is_none_or(|nodes| nodes.iter().any(|node| node.major == kernel::MAJOR && node.minor == minor));
+        let given = |minor| {
+            self.devices.as_ref().is_none_or(|nodes| {
+                nodes.iter().any(|node| node.major == kernel::MAJOR && node.minor == minor)
+            })
+        };
         cudagate_sdk::Container {
             image: self.names.image.clone(),
-            program: self.process.args.first().map(|program| text::shorten(program, 4096).into_owned()),
+            program: self
+                .process
+                .args
+                .first()
+                .map(|program| text::shorten(program, 4096).into_owned()),
             env: exposed(&self.process.env.0, is_listed_variable, &config.expose_env),
-            annotations: exposed(&self.annotations, |name| ANNOTATIONS.contains(&name), &config.expose_annotations),
+            annotations: exposed(
+                &self.annotations,
+                |name| ANNOTATIONS.contains(&name),
+                &config.expose_annotations,
+            ),
             gpus: host.gpus.iter().filter(|gpu| given(gpu.minor)).map(|gpu| gpu.index).collect(),
             devices: self.devices.clone(),
             mounts: Vec::new(),

@@ -11,15 +11,31 @@ pub fn is_gpu(node: &DeviceNode) -> bool {
 }
 
 fn node(path: String, (major, minor): (u32, u32)) -> Option<DeviceNode> {
-    (major == kernel::MAJOR || path.starts_with("/dev/nvidia")).then_some(DeviceNode { path, major, minor })
+    (major == kernel::MAJOR || path.starts_with("/dev/nvidia")).then_some(DeviceNode {
+        path,
+        major,
+        minor,
+    })
 }
 
 /// The NVIDIA nodes in the configuration. Rootless engines pass them as bind mounts.
 pub fn listed_nodes(spec: &Spec) -> Vec<DeviceNode> {
-    let devices = spec.linux.devices.iter().filter(|device| device.typ() != oci_spec::runtime::LinuxDeviceType::B);
-    let devices = devices.filter_map(|device| node(device.path().display().to_string(), (device.major() as u32, device.minor() as u32)));
-    let binds = spec.binds().filter(|(destination, source)| destination.as_bytes().starts_with(b"/dev/") || source.starts_with("/dev"));
-    devices.chain(binds.filter_map(|(destination, source)| node(destination.to_string(), kernel::node_numbers(&source)?))).collect()
+    let devices = spec
+        .linux
+        .devices
+        .iter()
+        .filter(|device| device.typ() != oci_spec::runtime::LinuxDeviceType::B);
+    let devices = devices.filter_map(|device| {
+        node(device.path().display().to_string(), (device.major() as u32, device.minor() as u32))
+    });
+    let binds = spec.binds().filter(|(destination, source)| {
+        destination.as_bytes().starts_with(b"/dev/") || source.starts_with("/dev")
+    });
+    devices
+        .chain(binds.filter_map(|(destination, source)| {
+            node(destination.to_string(), kernel::node_numbers(&source)?)
+        }))
+        .collect()
 }
 
 /// The NVIDIA nodes in the container's `/dev`, where an earlier hook may have put them.
@@ -27,7 +43,11 @@ pub fn present_nodes(root: &ImageRoot) -> Vec<DeviceNode> {
     let Some(dev) = root.folder("/dev") else { return Vec::new() };
     let listing = root.list(&dev);
     let names = listing.names.iter().filter(|name| name.starts_with("nvidia")).take(512);
-    names.filter_map(|name| node(format!("/dev/{name}"), kernel::char_numbers(&root.file_in(&dev, name)?.stat)?)).collect()
+    names
+        .filter_map(|name| {
+            node(format!("/dev/{name}"), kernel::char_numbers(&root.file_in(&dev, name)?.stat)?)
+        })
+        .collect()
 }
 
 /// What the configuration alone says of whether a container has a GPU.
@@ -44,11 +64,22 @@ pub fn evidence(spec: &Spec) -> Evidence {
     let asks = env.visible_devices().is_some();
     if nodes.iter().any(is_gpu) {
         let by_cdi = env.get("NVIDIA_CTK_LIBCUDA_DIR").is_some();
-        let by_toolkit = || spec.hooks().any(|entry| crate::files::name(entry.hook.path()).starts_with("nvidia-c") && !entry.is_legacy_toolkit());
-        return if asks || by_cdi || !spec.gets_every_device() || by_toolkit() { Evidence::Certain } else { Evidence::None };
+        let by_toolkit = || {
+            spec.hooks().any(|entry| {
+                crate::files::name(entry.hook.path()).starts_with("nvidia-c")
+                    && !entry.is_legacy_toolkit()
+            })
+        };
+        return if asks || by_cdi || !spec.gets_every_device() || by_toolkit() {
+            Evidence::Certain
+        } else {
+            Evidence::None
+        };
     }
     let dev_is_bound = || spec.binds().any(|(destination, _)| destination.as_bytes() == b"/dev");
-    match asks && (!nodes.is_empty() || dev_is_bound() || spec.hooks().any(|entry| !entry.is_cudagate())) {
+    match asks
+        && (!nodes.is_empty() || dev_is_bound() || spec.hooks().any(|entry| !entry.is_cudagate()))
+    {
         true => Evidence::Possible,
         false => Evidence::None,
     }

@@ -69,7 +69,8 @@ impl Env {
     pub fn visible_devices(&self) -> Option<Vec<&str>> {
         let legacy = || cudagate_sdk::require::legacy_version(|name| self.get(name)).map(|_| "all");
         let list = self.get("NVIDIA_VISIBLE_DEVICES").or_else(legacy)?;
-        let items: Vec<_> = list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
+        let items: Vec<_> =
+            list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
         (!items.is_empty() && !items.contains(&"void")).then_some(items)
     }
 }

@@ -29,9 +29,14 @@ fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
 
 impl Names {
     pub fn of(spec: &Spec, id: Option<&str>) -> Self {
-        let annotation = |keys: [&str; 2]| keys.iter().find_map(|key| spec.annotations.get(*key)).map(|value| crate::text::shorten(value, 512).into_owned());
-        let pod = annotation(["io.kubernetes.cri.sandbox-namespace", "io.kubernetes.pod.namespace"])
-            .zip(annotation(["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"]));
+        let annotation = |keys: [&str; 2]| {
+            keys.iter()
+                .find_map(|key| spec.annotations.get(*key))
+                .map(|value| crate::text::shorten(value, 512).into_owned())
+        };
+        let pod =
+            annotation(["io.kubernetes.cri.sandbox-namespace", "io.kubernetes.pod.namespace"])
+                .zip(annotation(["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"]));
         let from_cri = Self {
             id: id.map(str::to_owned),
             name: annotation(["io.kubernetes.cri.container-name", "io.kubernetes.container.name"]),
@@ -45,10 +50,16 @@ impl Names {
             Some("cri-o") => (None, spec.annotations.get("io.kubernetes.cri-o.ImageName").cloned()),
             _ => match docker(spec, id) {
                 Some((name, image)) => (Some(name), Some(image)),
-                None => (None, annotation(["io.kubernetes.cri.image-name", "io.containerd.image.name"])),
+                None => {
+                    (None, annotation(["io.kubernetes.cri.image-name", "io.containerd.image.name"]))
+                }
             },
         };
-        Self { name: from_cri.name.clone().or(name), image: image.filter(|image| !image.is_empty()), ..from_cri }
+        Self {
+            name: from_cri.name.clone().or(name),
+            image: image.filter(|image| !image.is_empty()),
+            ..from_cri
+        }
     }
 }
 
@@ -66,7 +77,8 @@ fn docker(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
         image: String,
     }
     let id = id.filter(|id| id.len() == 64)?;
-    let (_, hostname) = spec.binds().find(|(destination, _)| destination.as_bytes() == b"/etc/hostname")?;
+    let (_, hostname) =
+        spec.binds().find(|(destination, _)| destination.as_bytes() == b"/etc/hostname")?;
     let containers = hostname.ancestors().nth(2).filter(|folder| folder.ends_with("containers"))?;
     let record: Record = read(&containers.join(id).join("config.v2.json"))?;
     Some((record.name.trim_start_matches('/').to_owned(), record.config.image))
@@ -88,15 +100,30 @@ fn podman(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
         image: String,
     }
     let rootfs = spec.rootfs();
-    let by_root = rootfs.ancestors().nth(3).into_iter().flat_map(|store| ["overlay", "vfs", "btrfs", "zfs"].map(|driver| store.join(format!("{driver}-containers"))));
-    let folders = spec.bundle.ancestors().nth(2).filter(|_| id.is_some()).map(Path::to_owned).into_iter().chain(by_root);
-    let files = folders.flat_map(|folder| ["containers.json", "volatile-containers.json"].map(|file| folder.join(file)));
+    let by_root = rootfs.ancestors().nth(3).into_iter().flat_map(|store| {
+        ["overlay", "vfs", "btrfs", "zfs"].map(|driver| store.join(format!("{driver}-containers")))
+    });
+    let folders = spec
+        .bundle
+        .ancestors()
+        .nth(2)
+        .filter(|_| id.is_some())
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(by_root);
+    let files = folders.flat_map(|folder| {
+        ["containers.json", "volatile-containers.json"].map(|file| folder.join(file))
+    });
     let is_this = |record: &Record| match id {
         Some(id) => record.id == id,
         None => rootfs.iter().any(|component| component == record.layer.as_str()),
     };
     // With `--rootfs` the path is the user's, and so might be a file beside it.
-    let record = files.filter(|file| file.exists() && crate::trust::check(file).is_ok()).filter_map(|file| read::<Vec<Record>>(&file)).flatten().find(is_this)?;
+    let record = files
+        .filter(|file| file.exists() && crate::trust::check(file).is_ok())
+        .filter_map(|file| read::<Vec<Record>>(&file))
+        .flatten()
+        .find(is_this)?;
     let metadata: Metadata = serde_json::from_str(&record.metadata).ok()?;
     Some((metadata.name, metadata.image))
 }

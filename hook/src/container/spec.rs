@@ -12,7 +12,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Go writes an empty list as `null`.
-fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(value: D) -> Result<T, D::Error> {
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    value: D,
+) -> Result<T, D::Error> {
     Ok(Option::deserialize(value)?.unwrap_or_default())
 }
 
@@ -97,7 +99,8 @@ pub enum HookStage {
 }
 
 impl HookStage {
-    pub const ALL: [Self; 4] = [Self::Prestart, Self::CreateRuntime, Self::CreateContainer, Self::StartContainer];
+    pub const ALL: [Self; 4] =
+        [Self::Prestart, Self::CreateRuntime, Self::CreateContainer, Self::StartContainer];
 
     pub fn key(self) -> &'static str {
         ["prestart", "createRuntime", "createContainer", "startContainer"][self as usize]
@@ -114,13 +117,20 @@ impl HookEntry<'_> {
     /// Also under another name, as when it stands in for NVIDIA's hook.
     pub fn is_cudagate(&self) -> bool {
         let path = self.hook.path();
-        let same_file = || Some(crate::files::Identity::of(path)?.is_same_file(&crate::files::Identity::of(Path::new("/proc/self/exe"))?));
+        let same_file = || {
+            Some(
+                crate::files::Identity::of(path)?
+                    .is_same_file(&crate::files::Identity::of(Path::new("/proc/self/exe"))?),
+            )
+        };
         crate::files::name(path) == "cudagate" || same_file() == Some(true)
     }
 
     /// NVIDIA's prestart hook, which adds device nodes that the configuration does not list.
     pub fn is_legacy_toolkit(&self) -> bool {
-        [crate::runtime::LEGACY_HOOK, "nvidia-container-toolkit"].contains(&crate::files::name(self.hook.path())) && !self.is_cudagate()
+        [crate::runtime::LEGACY_HOOK, "nvidia-container-toolkit"]
+            .contains(&crate::files::name(self.hook.path()))
+            && !self.is_cudagate()
     }
 
     pub fn has_argument(&self, argument: &str) -> bool {
@@ -131,7 +141,8 @@ impl HookEntry<'_> {
 impl Spec {
     pub fn open(bundle: &Path) -> Result<Self> {
         let path = bundle.join("config.json");
-        Self::parse(&crate::text::read(&path)?, bundle).with_context(|| format!("{} is not an OCI runtime configuration", path.display()))
+        Self::parse(&crate::text::read(&path)?, bundle)
+            .with_context(|| format!("{} is not an OCI runtime configuration", path.display()))
     }
 
     pub fn parse(json: &str, bundle: &Path) -> Result<Self> {
@@ -153,7 +164,8 @@ impl Spec {
     /// Takes back the last entry for a variable.
     pub fn drop_last_variable(&mut self, name: &str) {
         let entries = self.process.env.get_or_insert_default();
-        if let Some(index) = entries.iter().rposition(|entry| entry.split('=').next() == Some(name)) {
+        if let Some(index) = entries.iter().rposition(|entry| entry.split('=').next() == Some(name))
+        {
             entries.remove(index);
         }
     }
@@ -161,32 +173,55 @@ impl Spec {
     /// In the order they run.
     pub fn hooks(&self) -> impl Iterator<Item = HookEntry<'_>> {
         let Hooks { prestart, create_runtime, create_container, start_container } = &self.hooks;
-        let stages = HookStage::ALL.into_iter().zip([prestart, create_runtime, create_container, start_container]);
-        stages.flat_map(|(stage, hooks)| hooks.iter().flatten().map(move |hook| HookEntry { stage, hook }))
+        let stages = HookStage::ALL.into_iter().zip([
+            prestart,
+            create_runtime,
+            create_container,
+            start_container,
+        ]);
+        stages.flat_map(|(stage, hooks)| {
+            hooks.iter().flatten().map(move |hook| HookEntry { stage, hook })
+        })
     }
 
     /// Each bind mount's destination and source.
     pub fn binds(&self) -> impl Iterator<Item = (ImagePath, PathBuf)> {
-        self.mounts.iter().filter_map(|mount| Some((ImagePath::from_spec(mount.destination()), self.bind_source(mount)?)))
+        self.mounts.iter().filter_map(|mount| {
+            Some((ImagePath::from_spec(mount.destination()), self.bind_source(mount)?))
+        })
     }
 
     pub fn bind_source(&self, mount: &Mount) -> Option<PathBuf> {
-        let is_bind = mount.typ().as_deref() == Some("bind") || mount.options().iter().flatten().any(|option| option == "bind" || option == "rbind");
+        let is_bind = mount.typ().as_deref() == Some("bind")
+            || mount.options().iter().flatten().any(|option| option == "bind" || option == "rbind");
         mount.source().as_ref().filter(|_| is_bind).map(|source| self.bundle.join(source))
     }
 
     /// What NVIDIA's toolkit calls privileged.
     pub fn has_sys_admin(&self) -> bool {
-        let bounding = self.process.capabilities.iter().flat_map(|capabilities| capabilities.bounding.iter().flatten());
+        let bounding = self
+            .process
+            .capabilities
+            .iter()
+            .flat_map(|capabilities| capabilities.bounding.iter().flatten());
         bounding.into_iter().any(|capability| capability == "CAP_SYS_ADMIN")
     }
 
     /// Whether the engine gave it every device node, wanted or not.
     pub fn gets_every_device(&self) -> bool {
-        let rules = self.linux.resources.as_ref().and_then(|resources| resources.devices.as_deref()).unwrap_or(&[]);
-        let for_all = |rule: &&DeviceRule| rule.major.is_none_or(|major| major < 0) && matches!(rule.kind.as_deref(), None | Some("a" | ""));
+        let rules = self
+            .linux
+            .resources
+            .as_ref()
+            .and_then(|resources| resources.devices.as_deref())
+            .unwrap_or(&[]);
+        let for_all = |rule: &&DeviceRule| {
+            rule.major.is_none_or(|major| major < 0)
+                && matches!(rule.kind.as_deref(), None | Some("a" | ""))
+        };
         // Rootless containers have no device rules. There, only a privileged one has nothing masked.
-        let unmasked = rules.is_empty() && self.linux.masked_paths.as_ref().is_none_or(Vec::is_empty);
+        let unmasked =
+            rules.is_empty() && self.linux.masked_paths.as_ref().is_none_or(Vec::is_empty);
         self.has_sys_admin() && rules.iter().rfind(for_all).map_or(unmasked, |rule| rule.allow)
     }
 
@@ -194,7 +229,10 @@ impl Spec {
     pub fn preview(&self) -> Result<ImageRoot> {
         let root = ImageRoot::open(&self.rootfs())?;
         for mount in &self.mounts {
-            root.add_volume(&ImagePath::from_spec(mount.destination()), self.bind_source(mount).as_deref());
+            root.add_volume(
+                &ImagePath::from_spec(mount.destination()),
+                self.bind_source(mount).as_deref(),
+            );
         }
         Ok(root)
     }

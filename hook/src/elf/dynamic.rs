@@ -18,9 +18,13 @@ impl<'a> Dynamic<'a> {
     pub fn read(file: &impl Bytes, segments: &'a [ProgramHeader64<LittleEndian>]) -> Option<Self> {
         let segment = segments.iter().find(|segment| segment.p_type.get(LE) == elf::PT_DYNAMIC)?;
         let count = (segment.p_filesz.get(LE) / 16).min(MAX_ENTRIES);
-        let entries = file.records::<Dyn64<LittleEndian>>(segment.p_offset.get(LE), count, usize::MAX)?;
+        let entries =
+            file.records::<Dyn64<LittleEndian>>(segment.p_offset.get(LE), count, usize::MAX)?;
         let entries = entries.iter().map(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)));
-        Some(Self { entries: entries.take_while(|(tag, _)| *tag != elf::DT_NULL).collect(), segments })
+        Some(Self {
+            entries: entries.take_while(|(tag, _)| *tag != elf::DT_NULL).collect(),
+            segments,
+        })
     }
 
     pub fn value(&self, tag: i64) -> Option<u64> {
@@ -30,10 +34,14 @@ impl<'a> Dynamic<'a> {
     /// The place in the file of the table whose address is under `tag`.
     pub fn offset(&self, tag: i64) -> Option<u64> {
         let address = self.value(tag)?;
-        self.segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD).find_map(|segment| {
-            let within = address.checked_sub(segment.p_vaddr.get(LE)).filter(|within| *within < segment.p_filesz.get(LE))?;
-            segment.p_offset.get(LE).checked_add(within)
-        })
+        self.segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD).find_map(
+            |segment| {
+                let within = address
+                    .checked_sub(segment.p_vaddr.get(LE))
+                    .filter(|within| *within < segment.p_filesz.get(LE))?;
+                segment.p_offset.get(LE).checked_add(within)
+            },
+        )
     }
 
     fn has_flag(&self, tag: i64, flag: u32) -> bool {
@@ -50,7 +58,11 @@ impl<'a> Dynamic<'a> {
         let Some(strings) = self.offset(elf::DT_STRTAB) else { return };
         let text = |index: u64, limit: usize| {
             let short = file.up_to(strings.saturating_add(index), MAX_NAME);
-            string(&if short.contains(&0) { short } else { file.up_to(strings.saturating_add(index), limit) })
+            string(&if short.contains(&0) {
+                short
+            } else {
+                file.up_to(strings.saturating_add(index), limit)
+            })
         };
         let needed = self.entries.iter().filter(|(tag, _)| *tag == elf::DT_NEEDED).take(MAX_NEEDED);
         elf.needed = needed.map(|(_, index)| text(*index, MAX_NAME)).collect();

@@ -37,7 +37,10 @@ impl<const N: usize> Fields<N> {
     }
 
     fn get(&self, offset: usize, size: usize) -> u64 {
-        self.0[offset..offset + size].iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
+        self.0[offset..offset + size]
+            .iter()
+            .rev()
+            .fold(0, |value, byte| value << 8 | u64::from(*byte))
     }
 }
 
@@ -79,10 +82,15 @@ impl Entry {
 
     /// The release named in the cubin's `.note.nv.tkinfo`.
     fn toolkit(&self, file: &impl Bytes) -> Option<CudaVersion> {
-        let stored = |size: u64| (size <= MAX_CUBIN).then(|| file.up_to(self.payload.start, size as usize));
+        let stored =
+            |size: u64| (size <= MAX_CUBIN).then(|| file.up_to(self.payload.start, size as usize));
         let cubin = if self.flags & FLAG_ZSTD != 0 {
             let (packed, mut cubin) = (stored(self.packed_size)?, Vec::new());
-            let decoder = ruzstd::decoding::StreamingDecoder::new_with_max_window_size(packed.as_slice(), 2 * MAX_CUBIN).ok()?;
+            let decoder = ruzstd::decoding::StreamingDecoder::new_with_max_window_size(
+                packed.as_slice(),
+                2 * MAX_CUBIN,
+            )
+            .ok()?;
             decoder.take(MAX_CUBIN).read_to_end(&mut cubin).ok()?;
             cubin
         } else if self.flags & FLAG_LZ4 != 0 {
@@ -95,7 +103,10 @@ impl Entry {
         const LEAD: &[u8] = b"Cuda compilation tools, release ";
         memchr::memmem::find(&cubin, b".note.nv.tkinfo")?;
         let rest = &cubin[memchr::memmem::find(&cubin, LEAD)? + LEAD.len()..];
-        str::from_utf8(&rest[..rest.iter().take(12).position(|byte| *byte == b',')?]).ok()?.parse().ok()
+        str::from_utf8(&rest[..rest.iter().take(12).position(|byte| *byte == b',')?])
+            .ok()?
+            .parse()
+            .ok()
     }
 }
 
@@ -110,7 +121,12 @@ struct Scan {
 
 impl Scan {
     /// `None` if it had to stop before the end.
-    fn walk(&mut self, file: &impl Bytes, section: Range<u64>, proceed: &mut impl FnMut() -> bool) -> Option<()> {
+    fn walk(
+        &mut self,
+        file: &impl Bytes,
+        section: Range<u64>,
+        proceed: &mut impl FnMut() -> bool,
+    ) -> Option<()> {
         let mut offset = section.start;
         while offset.saturating_add(FATBIN_HEADER) <= section.end {
             proceed().then_some(())?;
@@ -121,7 +137,8 @@ impl Scan {
                 continue;
             }
             let (header_size, size) = (header.get(6, 2), header.get(8, 8));
-            (header.get(0, 4) == MAGIC && header.get(4, 2) == 1 && header_size >= FATBIN_HEADER).then_some(())?;
+            (header.get(0, 4) == MAGIC && header.get(4, 2) == 1 && header_size >= FATBIN_HEADER)
+                .then_some(())?;
             offset = offset.checked_add(header_size)?;
             let end = offset.checked_add(size).filter(|end| *end <= section.end)?;
             while offset < end {
@@ -130,14 +147,20 @@ impl Scan {
                 offset = entry.payload.end;
                 self.add(entry);
             }
-            offset = section.start.checked_add((offset - section.start).checked_next_multiple_of(8)?)?;
+            offset =
+                section.start.checked_add((offset - section.start).checked_next_multiple_of(8)?)?;
         }
         Some(())
     }
 
     fn add(&mut self, entry: Entry) {
         match entry.kind {
-            KIND_PTX => _ = self.ptx.insert(Ptx { arch: entry.arch, isa: PtxVersion::new(entry.version.0, entry.version.1) }),
+            KIND_PTX => {
+                _ = self.ptx.insert(Ptx {
+                    arch: entry.arch,
+                    isa: PtxVersion::new(entry.version.0, entry.version.1),
+                })
+            }
             KIND_CUBIN => {
                 self.native.insert(entry.arch);
                 let merit = |entry: &Entry| (entry.version, std::cmp::Reverse(entry.stored_size()));
@@ -152,7 +175,11 @@ impl Scan {
 }
 
 /// Lists a section's code. `proceed` is asked before each header. `None` if it holds no code.
-pub fn read(file: &impl Bytes, section: Range<u64>, mut proceed: impl FnMut() -> bool) -> Option<GpuCode> {
+pub fn read(
+    file: &impl Bytes,
+    section: Range<u64>,
+    mut proceed: impl FnMut() -> bool,
+) -> Option<GpuCode> {
     let mut scan = Scan::default();
     let finished = scan.walk(file, section, &mut proceed).is_some();
     let code = GpuCode {

@@ -20,7 +20,8 @@ use std::os::unix::fs::FileExt;
 const LE: LittleEndian = LittleEndian;
 
 /// The machine whose libraries this build deals in.
-pub const MACHINE: u16 = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
+pub const MACHINE: u16 =
+    if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
 
 /// Something with bytes at offsets: a file, or a slice in tests and fuzzing.
 pub trait Bytes {
@@ -29,9 +30,13 @@ pub trait Bytes {
 
     /// `count` records, if they are all there and take no more than `cap` bytes.
     fn records<T: Pod>(&self, offset: u64, count: u64, cap: usize) -> Option<Vec<T>> {
-        let length = usize::try_from(count).ok()?.checked_mul(size_of::<T>()).filter(|length| *length <= cap)?;
+        let length = usize::try_from(count)
+            .ok()?
+            .checked_mul(size_of::<T>())
+            .filter(|length| *length <= cap)?;
         let bytes = self.up_to(offset, length);
-        (bytes.len() == length).then(|| object::pod::slice_from_all_bytes(&bytes).ok().map(<[T]>::to_vec))?
+        (bytes.len() == length)
+            .then(|| object::pod::slice_from_all_bytes(&bytes).ok().map(<[T]>::to_vec))?
     }
 }
 
@@ -52,7 +57,8 @@ impl Bytes for std::fs::File {
 
 impl Bytes for &[u8] {
     fn up_to(&self, offset: u64, length: usize) -> Vec<u8> {
-        let rest = usize::try_from(offset).ok().and_then(|offset| self.get(offset..)).unwrap_or(&[]);
+        let rest =
+            usize::try_from(offset).ok().and_then(|offset| self.get(offset..)).unwrap_or(&[]);
         rest[..length.min(rest.len())].to_vec()
     }
 }
@@ -109,10 +115,17 @@ pub fn read(file: &impl Bytes) -> Content {
     if ident.magic != elf::ELFMAG {
         return Content::Invalid;
     }
-    if ident.class != elf::ELFCLASS64 || ident.data != elf::ELFDATA2LSB || header.e_machine.get(LE) != MACHINE {
+    if ident.class != elf::ELFCLASS64
+        || ident.data != elf::ELFDATA2LSB
+        || header.e_machine.get(LE) != MACHINE
+    {
         return Content::Foreign;
     }
-    let segments = file.records::<ProgramHeader64<LittleEndian>>(header.e_phoff.get(LE), header.e_phnum.get(LE).into(), 64 << 10);
+    let segments = file.records::<ProgramHeader64<LittleEndian>>(
+        header.e_phoff.get(LE),
+        header.e_phnum.get(LE).into(),
+        64 << 10,
+    );
     let Some(segments) = segments.filter(|segments| !segments.is_empty()) else {
         return Content::Invalid;
     };
@@ -130,8 +143,11 @@ pub fn read(file: &impl Bytes) -> Content {
     if elf.soname.as_deref().is_some_and(|soname| soname.starts_with("libcuda.so")) {
         let notes = segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_NOTE);
         let notes = notes.map(|segment| range(segment.p_offset.get(LE), segment.p_filesz.get(LE)));
-        let mut places = sections.named(b".note.cuda.fwd_compatibility").into_iter().chain(notes).take(16);
-        elf.note = places.find_map(|place| note::parse(&file.up_to(place.start, (place.end - place.start).min(16 << 10) as usize)));
+        let mut places =
+            sections.named(b".note.cuda.fwd_compatibility").into_iter().chain(notes).take(16);
+        elf.note = places.find_map(|place| {
+            note::parse(&file.up_to(place.start, (place.end - place.start).min(16 << 10) as usize))
+        });
     }
     Content::Elf(Box::new(elf))
 }
@@ -144,16 +160,22 @@ struct Sections {
 
 impl Sections {
     fn read(file: &impl Bytes, header: &FileHeader64<LittleEndian>) -> Option<Self> {
-        let headers: Vec<SectionHeader64<_>> = file.records(header.e_shoff.get(LE), header.e_shnum.get(LE).into(), 1 << 20)?;
+        let headers: Vec<SectionHeader64<_>> =
+            file.records(header.e_shoff.get(LE), header.e_shnum.get(LE).into(), 1 << 20)?;
         let table = headers.get(usize::from(header.e_shstrndx.get(LE)))?;
-        let names = file.up_to(table.sh_offset.get(LE), table.sh_size.get(LE).min(1 << 20) as usize);
+        let names =
+            file.up_to(table.sh_offset.get(LE), table.sh_size.get(LE).min(1 << 20) as usize);
         Some(Self { headers, names })
     }
 
     fn named(&self, name: &[u8]) -> Option<Range<u64>> {
         let section = self.headers.iter().find(|section| {
-            let rest = self.names.get(section.sh_name.get(LE) as usize..).and_then(|rest| rest.strip_prefix(name));
-            rest.is_some_and(|rest| rest.first() == Some(&0)) && section.sh_type.get(LE) != elf::SHT_NOBITS
+            let rest = self
+                .names
+                .get(section.sh_name.get(LE) as usize..)
+                .and_then(|rest| rest.strip_prefix(name));
+            rest.is_some_and(|rest| rest.first() == Some(&0))
+                && section.sh_type.get(LE) != elf::SHT_NOBITS
         })?;
         Some(range(section.sh_offset.get(LE), section.sh_size.get(LE)))
     }

@@ -21,7 +21,11 @@ pub fn parse(mut notes: &[u8]) -> Option<CompatNote> {
         if until_nul(name) == b"NVIDIA Corporation"
             && let Ok(payload) = serde_json::from_slice::<Payload>(until_nul(rest.get(..size(1))?))
         {
-            return Some(CompatNote { cuda: payload.cuda, branches: payload.driver, brands: payload.device });
+            return Some(CompatNote {
+                cuda: payload.cuda,
+                branches: payload.driver,
+                brands: payload.device,
+            });
         }
         notes = rest.get(size(1).next_multiple_of(4)..)?;
     }

@@ -25,7 +25,8 @@ impl Symbols {
     pub fn contains(&self, name: &str) -> bool {
         let all = self.0.as_bytes();
         memchr::memmem::find_iter(all, name).any(|start| {
-            (start == 0 || all[start - 1] == b' ') && all.get(start + name.len()).is_none_or(|next| *next == b' ')
+            (start == 0 || all[start - 1] == b' ')
+                && all.get(start + name.len()).is_none_or(|next| *next == b' ')
         })
     }
 
@@ -38,26 +39,38 @@ impl Symbols {
 fn driver_name(bytes: &[u8]) -> Option<&str> {
     let rest = bytes.strip_prefix(b"cu").or(bytes.strip_prefix(b"nvml"))?;
     let name = until_nul(&bytes[..bytes.len().min(MAX_NAME)]);
-    let fits = rest.first()?.is_ascii_uppercase() && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+    let fits = rest.first()?.is_ascii_uppercase()
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
     str::from_utf8(name).ok().filter(|name| fits && !name.starts_with("cuFile"))
 }
 
-pub fn read(file: &impl Bytes, dynamic: &Dynamic<'_>, section: Option<Range<u64>>, elf: &mut Elf) -> Option<()> {
+pub fn read(
+    file: &impl Bytes,
+    dynamic: &Dynamic<'_>,
+    section: Option<Range<u64>>,
+    elf: &mut Elf,
+) -> Option<()> {
     let (strings, size) = (dynamic.offset(elf::DT_STRTAB)?, dynamic.value(elf::DT_STRSZ)?);
     let table = (size <= SMALL_TABLE).then(|| file.up_to(strings, size as usize));
-    let links_driver = elf.needed.iter().any(|name| name.starts_with("libcuda.so") || name.starts_with("libnvidia-ml.so"));
+    let links_driver = elf
+        .needed
+        .iter()
+        .any(|name| name.starts_with("libcuda.so") || name.starts_with("libnvidia-ml.so"));
     if table.is_none() && !links_driver {
         return None;
     }
     let word = |tag, index: u64| {
-        let words = file.records::<U32<LittleEndian>>(dynamic.offset(tag)?.checked_add(4 * index)?, 1, 4)?;
+        let words =
+            file.records::<U32<LittleEndian>>(dynamic.offset(tag)?.checked_add(4 * index)?, 1, 4)?;
         Some(u64::from(words.first()?.get(LE)))
     };
-    let all = section.map(|section| (section.end - section.start) / 24).or_else(|| word(elf::DT_HASH, 1));
+    let all =
+        section.map(|section| (section.end - section.start) / 24).or_else(|| word(elf::DT_HASH, 1));
     // GNU hash tables put the undefined symbols first, and say how many there are.
     let undefined = || word(elf::DT_GNU_HASH, 1);
     let count = if table.is_some() { all.or_else(undefined) } else { undefined().or(all) }?;
-    let symbols = file.records::<Sym64<LittleEndian>>(dynamic.offset(elf::DT_SYMTAB)?, count, MAX_TABLE)?;
+    let symbols =
+        file.records::<Sym64<LittleEndian>>(dynamic.offset(elf::DT_SYMTAB)?, count, MAX_TABLE)?;
 
     let (mut imports, mut exports, mut read_singly) = (Vec::new(), Vec::new(), 0);
     for (index, symbol) in (0..).zip(&symbols) {
@@ -66,13 +79,16 @@ pub fn read(file: &impl Bytes, dynamic: &Dynamic<'_>, section: Option<Range<u64>
             Some(table) => table.get(at as usize..).and_then(driver_name).map(str::to_owned),
             None if imported && read_singly < MAX_NAMES_READ_SINGLY => {
                 read_singly += 1;
-                driver_name(&file.up_to(strings.saturating_add(at.into()), MAX_NAME)).map(str::to_owned)
+                driver_name(&file.up_to(strings.saturating_add(at.into()), MAX_NAME))
+                    .map(str::to_owned)
             }
             None => None,
         };
         match name {
             Some(_) if imports.len() + exports.len() >= MAX_SYMBOLS => return None,
-            Some(name) if imported => imports.push((index, symbol.st_bind() == elf::STB_WEAK, name)),
+            Some(name) if imported => {
+                imports.push((index, symbol.st_bind() == elf::STB_WEAK, name))
+            }
             Some(name) => exports.push(name),
             None => {}
         }

@@ -1,11 +1,13 @@
 //! Loads and runs WebAssembly policies.
 
+mod decision;
 mod metadata;
 mod policy;
 mod sandbox;
 
+pub use decision::parse_decision;
 pub use metadata::Metadata;
-pub use policy::{Policy, parse_decision};
+pub use policy::Policy;
 pub use sandbox::{Answers, Asked, Trace};
 
 use crate::cache::Cache;
@@ -98,7 +100,9 @@ impl Engine {
     }
 
     fn compile(&self, wasm: &[u8], name: &str) -> Result<Module> {
-        let module = Module::from_binary(self.linker.engine(), wasm).map_err(sandbox::error).context("it is not valid WebAssembly")?;
+        let module = Module::from_binary(self.linker.engine(), wasm)
+            .map_err(sandbox::error)
+            .context("it is not valid WebAssembly")?;
         self.cache.store_bytes(name, module.serialize().map_err(sandbox::error)?);
         Ok(module)
     }

@@ -1,12 +1,12 @@
 //! A policy that is ready to be called: its module, and its settings as it takes them.
 
 use super::sandbox::{self, Answers, State, Trace};
-use super::{Engine, digest};
+use super::{Engine, digest, parse_decision};
 use crate::config::{Document, Origin, PolicyConfig};
 use crate::trust;
 use anyhow::{Context, Result, ensure};
+use cudagate_sdk::Decision;
 use cudagate_sdk::guest::BadSettings;
-use cudagate_sdk::{Action, Decision};
 use serde_json::Value;
 use std::borrow::Cow;
 use std::rc::Rc;
@@ -32,11 +32,20 @@ impl Origin {
         };
         let unreadable = || format!("cannot read {}", path.display());
         let file = path.metadata().with_context(unreadable)?;
-        ensure!(file.is_file() && file.len() <= MAX_MODULE_SIZE, "{self} is not a file of at most {} MiB", MAX_MODULE_SIZE >> 20);
+        ensure!(
+            file.is_file() && file.len() <= MAX_MODULE_SIZE,
+            "{self} is not a file of at most {} MiB",
+            MAX_MODULE_SIZE >> 20
+        );
         let wasm = std::fs::read(path).with_context(unreadable)?;
         let actual = digest(&wasm);
-        if let Some(pinned) = pinned.as_deref().map(|pinned| pinned.trim().trim_start_matches("sha256:")) {
-            ensure!(pinned.eq_ignore_ascii_case(&actual), "{self} has changed: its sha256 is {actual}, and {pinned} is pinned; install it again with `cudagate policy add`");
+        if let Some(pinned) =
+            pinned.as_deref().map(|pinned| pinned.trim().trim_start_matches("sha256:"))
+        {
+            ensure!(
+                pinned.eq_ignore_ascii_case(&actual),
+                "{self} has changed: its sha256 is {actual}, and {pinned} is pinned; install it again with `cudagate policy add`"
+            );
         }
         Ok((wasm.into(), actual))
     }
@@ -64,7 +73,8 @@ impl Policy {
     /// Loads a module, with empty settings.
     pub fn open(engine: &Engine, origin: &Origin) -> Result<Self> {
         let (wasm, digest) = origin.read()?;
-        let (module, compiled) = engine.prepare(&wasm, &digest).with_context(|| origin.to_string())?;
+        let (module, compiled) =
+            engine.prepare(&wasm, &digest).with_context(|| origin.to_string())?;
         Ok(Self { digest, compiled, module, settings: "{}".into() })
     }
 
@@ -73,9 +83,14 @@ impl Policy {
         if self.module.module().get_export(export).is_none() {
             return Ok(None);
         }
-        let output = sandbox::call(&self.module, export, State::with_settings(self.settings.clone())).0;
+        let output =
+            sandbox::call(&self.module, export, State::with_settings(self.settings.clone())).0;
         let output = output.with_context(|| format!("{export} failed"))?;
-        (!output.is_empty()).then(|| serde_json::from_slice(&output).with_context(|| format!("{export} wrote bad JSON"))).transpose()
+        (!output.is_empty())
+            .then(|| {
+                serde_json::from_slice(&output).with_context(|| format!("{export} wrote bad JSON"))
+            })
+            .transpose()
     }
 
     pub fn schema(&self) -> Result<Option<Value>> {
@@ -92,24 +107,18 @@ impl Policy {
         }
     }
 
-    pub fn decide(&self, input: Rc<str>, answers: Rc<dyn Answers>, config: &PolicyConfig) -> (Result<Decision>, Trace) {
-        let state = State::with_settings(self.settings.clone()).with_input(input, answers, config.grants.read.clone());
+    pub fn decide(
+        &self,
+        input: Rc<str>,
+        answers: Rc<dyn Answers>,
+        config: &PolicyConfig,
+    ) -> (Result<Decision>, Trace) {
+        let state = State::with_settings(self.settings.clone()).with_input(
+            input,
+            answers,
+            config.grants.read.clone(),
+        );
         let (output, trace) = sandbox::call(&self.module, sandbox::DECIDE, state);
         (output.and_then(|output| parse_decision(&output)), trace)
-    }
-}
-
-pub fn parse_decision(output: &[u8]) -> Result<Decision> {
-    ensure!(!output.is_empty(), "it wrote no decision");
-    let json: serde_json::Map<String, Value> = serde_json::from_slice(output).context("its decision is not a JSON object")?;
-    // A misspelt `findings` would otherwise let everything pass.
-    if let Some(key) = json.keys().find(|key| !matches!(key.as_str(), "findings" | "actions")) {
-        anyhow::bail!("its decision has the unknown key `{key}`");
-    }
-    let json = Value::Object(json);
-    let decision: Decision = serde_path_to_error::deserialize(&json).context("its decision is malformed")?;
-    match decision.actions.iter().position(|action| *action == Action::Unknown) {
-        Some(index) => anyhow::bail!("it asked for the unknown action {}", json["actions"][index]["action"]),
-        None => Ok(decision),
     }
 }

@@ -68,23 +68,43 @@ impl State {
         Self { settings, ..Self::default() }
     }
 
-    pub fn with_input(self, input: Rc<str>, answers: Rc<dyn Answers>, readable: Vec<PathBuf>) -> Self {
+    pub fn with_input(
+        self,
+        input: Rc<str>,
+        answers: Rc<dyn Answers>,
+        readable: Vec<PathBuf>,
+    ) -> Self {
         Self { input, answers: Some(answers), readable, ..self }
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        ensure!(self.output.len() + bytes.len() <= MAX_OUTPUT, "it wrote more than {} KiB", MAX_OUTPUT >> 10);
+        ensure!(
+            self.output.len() + bytes.len() <= MAX_OUTPUT,
+            "it wrote more than {} KiB",
+            MAX_OUTPUT >> 10
+        );
         self.output.extend(bytes);
         Ok(())
     }
 
     fn ask(&mut self, bytes: &[u8]) -> Result<()> {
-        ensure!(self.trace.questions.len() < MAX_QUESTIONS, "it asked more than {MAX_QUESTIONS} questions");
+        ensure!(
+            self.trace.questions.len() < MAX_QUESTIONS,
+            "it asked more than {MAX_QUESTIONS} questions"
+        );
         ensure!(bytes.len() <= 16 << 10, "it asked a question of more than 16 KiB");
-        let question: Question = serde_json::from_slice(bytes).context("it asked a malformed question")?;
+        let question: Question =
+            serde_json::from_slice(bytes).context("it asked a malformed question")?;
         let path = Path::new(&question.path);
-        let granted = || !path.components().any(|part| part == Component::ParentDir) && self.readable.iter().any(|grant| path.starts_with(grant));
-        ensure!(question.ask != Ask::Read || granted(), "it has no `read` grant for {}", question.path);
+        let granted = || {
+            !path.components().any(|part| part == Component::ParentDir)
+                && self.readable.iter().any(|grant| path.starts_with(grant))
+        };
+        ensure!(
+            question.ask != Ask::Read || granted(),
+            "it has no `read` grant for {}",
+            question.path
+        );
         let answers = self.answers.as_ref().context("it asked a question outside a decision")?;
         if self.trace.questions.is_empty() {
             answers.begin();
@@ -92,7 +112,11 @@ impl State {
         let answer = answers.answer(&question, &self.readable)?;
         self.answer = serde_json::to_string(&answer)?.into();
         self.answered_bytes += self.answer.len() + bytes.len();
-        ensure!(self.answered_bytes <= MAX_ANSWERS_SIZE, "its questions and answers come to more than {} MiB", MAX_ANSWERS_SIZE >> 20);
+        ensure!(
+            self.answered_bytes <= MAX_ANSWERS_SIZE,
+            "its questions and answers come to more than {} MiB",
+            MAX_ANSWERS_SIZE >> 20
+        );
         self.trace.questions.push(Asked { question, answer });
         Ok(())
     }
@@ -118,12 +142,25 @@ pub fn error(error: wasmtime::Error) -> anyhow::Error {
 }
 
 /// Hands a host function a range of the guest's memory. Copying costs fuel like any other work.
-fn with_memory<T>(caller: &mut Caller<'_, State>, start: u32, length: u32, body: impl FnOnce(&mut State, &mut [u8]) -> Result<T>) -> wasmtime::Result<T> {
-    let fuel = caller.get_fuel()?.checked_sub(FUEL_PER_CALL + u64::from(length) / 4).ok_or(Trap::OutOfFuel)?;
+fn with_memory<T>(
+    caller: &mut Caller<'_, State>,
+    start: u32,
+    length: u32,
+    body: impl FnOnce(&mut State, &mut [u8]) -> Result<T>,
+) -> wasmtime::Result<T> {
+    let fuel = caller
+        .get_fuel()?
+        .checked_sub(FUEL_PER_CALL + u64::from(length) / 4)
+        .ok_or(Trap::OutOfFuel)?;
     caller.set_fuel(fuel)?;
-    let memory = caller.get_export("memory").and_then(|export| export.into_memory()).ok_or(Trap::MemoryOutOfBounds)?;
+    let memory = caller
+        .get_export("memory")
+        .and_then(|export| export.into_memory())
+        .ok_or(Trap::MemoryOutOfBounds)?;
     let (memory, state) = memory.data_and_store_mut(caller);
-    let bytes = memory.get_mut(start as usize..start as usize + length as usize).ok_or(Trap::MemoryOutOfBounds)?;
+    let bytes = memory
+        .get_mut(start as usize..start as usize + length as usize)
+        .ok_or(Trap::MemoryOutOfBounds)?;
     body(state, bytes).map_err(|failure| {
         state.failure = Some(failure);
         Trap::Interrupt.into()
@@ -135,7 +172,9 @@ pub fn linker(engine: &wasmtime::Engine) -> Result<Linker<State>> {
     let read = |mut caller: Caller<'_, State>, message: u32, start: u32, capacity: u32| {
         with_memory(&mut caller, start, capacity, |state, buffer| {
             let messages = [&state.input, &state.settings, &state.answer];
-            let message = messages.get(message as usize).with_context(|| format!("it read message {message}, which does not exist"))?;
+            let message = messages
+                .get(message as usize)
+                .with_context(|| format!("it read message {message}, which does not exist"))?;
             let length = message.len().min(buffer.len());
             buffer[..length].copy_from_slice(&message.as_bytes()[..length]);
             Ok(message.len() as u32)
@@ -143,17 +182,27 @@ pub fn linker(engine: &wasmtime::Engine) -> Result<Linker<State>> {
     };
     linker.func_wrap("cudagate", "read", read).map_err(error)?;
     type Sink = fn(&mut State, &[u8]) -> Result<()>;
-    let sinks: [(&str, Sink); 4] = [("write", State::write), ("ask", State::ask), ("log", State::log), ("fail", State::fail)];
+    let sinks: [(&str, Sink); 4] =
+        [("write", State::write), ("ask", State::ask), ("log", State::log), ("fail", State::fail)];
     for (name, sink) in sinks {
-        let function = move |mut caller: Caller<'_, State>, start: u32, length: u32| with_memory(&mut caller, start, length, |state, bytes| sink(state, bytes));
+        let function = move |mut caller: Caller<'_, State>, start: u32, length: u32| {
+            with_memory(&mut caller, start, length, |state, bytes| sink(state, bytes))
+        };
         linker.func_wrap("cudagate", name, function).map_err(error)?;
     }
     Ok(linker)
 }
 
 pub fn link(linker: &Linker<State>, module: &Module) -> Result<InstancePre<State>> {
-    if let Some(import) = module.imports().find(|import| import.module() != "cudagate" || !FUNCTIONS.contains(&import.name())) {
-        bail!("it imports {}.{}, and a policy may import only cudagate's own functions", import.module(), import.name());
+    if let Some(import) = module
+        .imports()
+        .find(|import| import.module() != "cudagate" || !FUNCTIONS.contains(&import.name()))
+    {
+        bail!(
+            "it imports {}.{}, and a policy may import only cudagate's own functions",
+            import.module(),
+            import.name()
+        );
     }
     for export in [DECIDE, "memory"] {
         ensure!(module.get_export(export).is_some(), "it does not export `{export}`");
@@ -163,21 +212,39 @@ pub fn link(linker: &Linker<State>, module: &Module) -> Result<InstancePre<State
 
 /// Calls an export of a new instance, and returns what it wrote.
 pub fn call(module: &InstancePre<State>, export: &str, state: State) -> (Result<Vec<u8>>, Trace) {
-    let limits = StoreLimitsBuilder::new().memory_size(MAX_MEMORY).memories(1).tables(1).table_elements(100_000);
-    let mut store = Store::new(module.module().engine(), State { limits: limits.trap_on_grow_failure(true).build(), ..state });
+    let limits = StoreLimitsBuilder::new()
+        .memory_size(MAX_MEMORY)
+        .memories(1)
+        .tables(1)
+        .table_elements(100_000);
+    let mut store = Store::new(
+        module.module().engine(),
+        State { limits: limits.trap_on_grow_failure(true).build(), ..state },
+    );
     store.limiter(|state| &mut state.limits);
     let result = (|| {
         store.set_fuel(FUEL)?;
-        module.instantiate(&mut store)?.get_typed_func::<(), ()>(&mut store, export)?.call(&mut store, ())
+        module
+            .instantiate(&mut store)?
+            .get_typed_func::<(), ()>(&mut store, export)?
+            .call(&mut store, ())
     })();
     let State { output, trace, failure, .. } = store.into_data();
-    let result = result.map(|()| output).map_err(|stopped| match (failure, stopped.downcast_ref::<Trap>()) {
-        (Some(failure), _) => failure,
-        (_, Some(Trap::OutOfFuel)) => anyhow!("it ran out of fuel ({FUEL} instructions), as an endless loop does"),
-        (_, Some(Trap::StackOverflow)) => anyhow!("it overflowed its stack of {} KiB", MAX_STACK >> 10),
-        (_, Some(trap)) => anyhow!("it trapped: {trap}"),
-        _ if format!("{stopped:#}").contains("memory") => anyhow!("it wanted more than {} MiB of memory", MAX_MEMORY >> 20),
-        _ => error(stopped),
+    let result = result.map(|()| output).map_err(|stopped| {
+        match (failure, stopped.downcast_ref::<Trap>()) {
+            (Some(failure), _) => failure,
+            (_, Some(Trap::OutOfFuel)) => {
+                anyhow!("it ran out of fuel ({FUEL} instructions), as an endless loop does")
+            }
+            (_, Some(Trap::StackOverflow)) => {
+                anyhow!("it overflowed its stack of {} KiB", MAX_STACK >> 10)
+            }
+            (_, Some(trap)) => anyhow!("it trapped: {trap}"),
+            _ if format!("{stopped:#}").contains("memory") => {
+                anyhow!("it wanted more than {} MiB of memory", MAX_MEMORY >> 20)
+            }
+            _ => error(stopped),
+        }
     });
     (result, trace)
 }

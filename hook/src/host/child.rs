@@ -76,21 +76,32 @@ impl Child {
     pub fn finish(self, timeout: Duration) -> Report {
         let mut process = match self.process {
             Ok(process) => process,
-            Err(error) => return Report::ended(AttemptState::Crashed, format!("the probe could not be started: {error}")),
+            Err(error) => {
+                return Report::ended(
+                    AttemptState::Crashed,
+                    format!("the probe could not be started: {error}"),
+                );
+            }
         };
         let mut pipe = process.stdout.take().expect("stdout is piped");
         let (mut output, mut buffer) = (Vec::new(), [0; 16 << 10]);
         let report = loop {
-            let left = timeout.saturating_sub(self.started.elapsed()).try_into().unwrap_or_default();
+            let left =
+                timeout.saturating_sub(self.started.elapsed()).try_into().unwrap_or_default();
             if poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&left)) == Ok(0) {
-                break Some(Report::ended(AttemptState::Hung, format!("no answer in {} s", timeout.as_secs_f32())));
+                break Some(Report::ended(
+                    AttemptState::Hung,
+                    format!("no answer in {} s", timeout.as_secs_f32()),
+                ));
             }
             match pipe.read(&mut buffer) {
                 Ok(count @ 1..) if output.len() < MAX_OUTPUT => output.extend(&buffer[..count]),
                 _ => break None,
             }
             // The report is enough. Letting go of the GPU takes the child as long again.
-            let mut marked = output.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(MARK.as_bytes()));
+            let mut marked = output
+                .split(|byte| *byte == b'\n')
+                .filter_map(|line| line.strip_prefix(MARK.as_bytes()));
             if let Some(report) = marked.find_map(|line| serde_json::from_slice(line).ok()) {
                 break Some(report);
             }
@@ -107,7 +118,9 @@ impl Child {
         });
         _ = process.kill();
         report.unwrap_or_else(|| match status.and_then(|status| status.signal()) {
-            Some(signal) => Report::ended(AttemptState::Crashed, format!("crashed with signal {signal}")),
+            Some(signal) => {
+                Report::ended(AttemptState::Crashed, format!("crashed with signal {signal}"))
+            }
             None => Report::ended(AttemptState::Crashed, "exited without an answer"),
         })
     }

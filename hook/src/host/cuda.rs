@@ -33,18 +33,29 @@ pub fn report(path: &Path) -> Report {
     // that may crash.
     let driver = match unsafe { Library::new(path) } {
         Ok(library) => Driver(library),
-        Err(error) => return Report::ended(AttemptState::Missing, format!("{:#}", anyhow::Error::from(error))),
+        Err(error) => {
+            return Report::ended(
+                AttemptState::Missing,
+                format!("{:#}", anyhow::Error::from(error)),
+            );
+        }
     };
     let mut version = 0;
-    let known = call!(driver, cuDriverGetVersion(&raw mut version => *mut c_int)) == Some(0) && version > 0;
-    let mut report = Report { cuda: known.then(|| CudaVersion::from_api(version as u32)), ..Report::default() };
+    let known =
+        call!(driver, cuDriverGetVersion(&raw mut version => *mut c_int)) == Some(0) && version > 0;
+    let mut report =
+        Report { cuda: known.then(|| CudaVersion::from_api(version as u32)), ..Report::default() };
     report.attempt = match call!(driver, cuInit(0 => c_uint)) {
         None => Attempt::new(AttemptState::Missing, format!("{} has no cuInit", path.display())),
         Some(0) => Attempt::ok(),
-        Some(code) => Attempt { code: Some(code), ..Attempt::new(AttemptState::Failed, meaning(code)) },
+        Some(code) => {
+            Attempt { code: Some(code), ..Attempt::new(AttemptState::Failed, meaning(code)) }
+        }
     };
     let mut count = 0;
-    if !report.attempt.went_wrong() && call!(driver, cuDeviceGetCount(&raw mut count => *mut c_int)) == Some(0) {
+    if !report.attempt.went_wrong()
+        && call!(driver, cuDeviceGetCount(&raw mut count => *mut c_int)) == Some(0)
+    {
         report.gpus = (0..count.min(256)).filter_map(|ordinal| driver.gpu(ordinal)).collect();
     }
     // Unloading libcuda while its threads run can crash.
@@ -70,7 +81,8 @@ fn meaning(code: u32) -> &'static str {
 impl Driver {
     fn gpu(&self, ordinal: c_int) -> Option<Gpu> {
         let mut device = 0;
-        (call!(self, cuDeviceGet(&raw mut device => *mut c_int, ordinal => c_int))? == 0).then_some(())?;
+        (call!(self, cuDeviceGet(&raw mut device => *mut c_int, ordinal => c_int))? == 0)
+            .then_some(())?;
         let attribute = |attribute: CUdevice_attribute| {
             let mut value = 0;
             let result = call!(self, cuDeviceGetAttribute(&raw mut value => *mut c_int, attribute as c_int => c_int, device => c_int));
@@ -81,24 +93,39 @@ impl Driver {
         call!(self, cuDeviceGetUuid(&raw mut uuid => *mut [u8; 16], device => c_int));
         call!(self, cuDeviceTotalMem_v2(&raw mut memory => *mut usize, device => c_int));
         let uuid = format!("{:032x}", u128::from_be_bytes(uuid));
-        let place = [CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID];
+        let place = [
+            CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
+            CU_DEVICE_ATTRIBUTE_PCI_BUS_ID,
+            CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+        ];
         let [domain, bus, slot] = place.map(|part| attribute(part).unwrap_or(0));
         let pci_bus_id = format!("{domain:04x}:{bus:02x}:{slot:02x}.0");
         Some(Gpu {
             index: ordinal as u32,
             minor: super::kernel::minor_of(&pci_bus_id).unwrap_or(ordinal as u32),
             name: CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned(),
-            uuid: format!("GPU-{}-{}-{}-{}-{}", &uuid[..8], &uuid[8..12], &uuid[12..16], &uuid[16..20], &uuid[20..]),
+            uuid: format!(
+                "GPU-{}-{}-{}-{}-{}",
+                &uuid[..8],
+                &uuid[8..12],
+                &uuid[12..16],
+                &uuid[16..20],
+                &uuid[20..]
+            ),
             pci_bus_id,
             compute_capability: ComputeCapability::new(
                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
             memory: (memory > 0).then_some(memory as u64),
-            shared_memory_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK).map(u64::from),
-            shared_memory_opt_in: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN).map(u64::from),
-            stream_memory_ops_v1: attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_MEM_OPS_V1).map(|on| on != 0),
-            stream_memory_ops_v2: attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS).map(|on| on != 0),
+            shared_memory_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)
+                .map(u64::from),
+            shared_memory_opt_in: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+                .map(u64::from),
+            stream_memory_ops_v1: attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_STREAM_MEM_OPS_V1)
+                .map(|on| on != 0),
+            stream_memory_ops_v2: attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS)
+                .map(|on| on != 0),
             ..Gpu::default()
         })
     }

@@ -19,7 +19,9 @@ impl FromStr for GpuDescription {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let mut parts = text.splitn(3, ':').map(str::trim);
-        let size = |text| limits::parse_bytes(text).ok_or_else(|| ParseError::new(text, "a size (such as 80G)"));
+        let size = |text| {
+            limits::parse_bytes(text).ok_or_else(|| ParseError::new(text, "a size (such as 80G)"))
+        };
         Ok(Self {
             arch: parts.next().unwrap_or("").parse()?,
             brand: parts.next().map_or(Ok(Brand::Nvidia), str::parse)?,
@@ -54,9 +56,20 @@ impl Node {
 
     /// The same GPUs and compat packages under another driver, of which only the version is known.
     pub fn with_driver(mut self, driver: &Version) -> Self {
-        let facts = DriverSet { version: driver.clone(), has_jit: true, has_nvml: true, ..DriverSet::default() };
+        let facts = DriverSet {
+            version: driver.clone(),
+            has_jit: true,
+            has_nvml: true,
+            ..DriverSet::default()
+        };
         let gpus = self.host.gpus;
-        self.host = Host { described: true, driver: Some(driver.clone()), cuda: Some(facts.provides()), gpus, ..Host::default() };
+        self.host = Host {
+            described: true,
+            driver: Some(driver.clone()),
+            cuda: Some(facts.provides()),
+            gpus,
+            ..Host::default()
+        };
         self.driver_files = DriverFiles::default();
         self.sets.retain(|set| set.facts.id.source != Source::Host);
         self.sets.iter_mut().for_each(|set| set.facts.trial = Attempt::default());

@@ -15,10 +15,14 @@ pub const MODESET_MINOR: u32 = 254;
 const PROC: &str = "/proc/driver/nvidia";
 
 pub fn module_version() -> Option<Version> {
-    let in_sysfs = read_to_string("/sys/module/nvidia/version").ok().and_then(|text| text.trim().parse().ok());
+    let in_sysfs =
+        read_to_string("/sys/module/nvidia/version").ok().and_then(|text| text.trim().parse().ok());
     in_sysfs.or_else(|| {
         let banner = banner()?;
-        banner.split_whitespace().filter(|word| word.contains('.')).find_map(|word| word.parse().ok())
+        banner
+            .split_whitespace()
+            .filter(|word| word.contains('.'))
+            .find_map(|word| word.parse().ok())
     })
 }
 
@@ -42,7 +46,10 @@ pub fn module() -> Option<KernelModule> {
 }
 
 pub fn gpu_bus_ids() -> Vec<String> {
-    files::list(&Path::new(PROC).join("gpus")).iter().map(|path| files::name(path).to_owned()).collect()
+    files::list(&Path::new(PROC).join("gpus"))
+        .iter()
+        .map(|path| files::name(path).to_owned())
+        .collect()
 }
 
 /// Reading this file calls into the driver, so it is for the probe's child alone.
@@ -56,7 +63,9 @@ pub fn fingerprint() -> String {
     let mut parts = vec![read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()];
     parts.extend(module_version().map(|version| version.to_string()));
     // A module that is loaded again, perhaps with other parameters, gets a new folder.
-    parts.extend(files::Identity::of(Path::new("/sys/module/nvidia")).map(|folder| folder.inode.to_string()));
+    parts.extend(
+        files::Identity::of(Path::new("/sys/module/nvidia")).map(|folder| folder.inode.to_string()),
+    );
     parts.extend(gpu_bus_ids());
     let gpus = files::list(&Path::new(PROC).join("capabilities"));
     let instances = gpus.iter().flat_map(|gpu| files::list(&gpu.join("mig")));
@@ -71,7 +80,9 @@ pub fn fingerprint() -> String {
 /// The major number that a character driver has registered.
 pub fn registered_major(name: &str) -> Option<u32> {
     let devices = read_to_string("/proc/devices").ok()?;
-    devices.lines().find_map(|line| line.trim().split_once(' ').filter(|(_, found)| *found == name)?.0.parse().ok())
+    devices.lines().find_map(|line| {
+        line.trim().split_once(' ').filter(|(_, found)| *found == name)?.0.parse().ok()
+    })
 }
 
 /// The major and minor numbers of a character device node.
@@ -92,5 +103,7 @@ pub fn uvm() -> Uvm {
 /// The minor of the `/dev/nvidia-caps` node for a capability such as `gpu0/gi1/access`.
 pub fn capability_minor(capability: &str) -> Option<u32> {
     let minors = read_to_string("/proc/driver/nvidia-caps/mig-minors").ok()?;
-    minors.lines().find_map(|line| line.strip_prefix(capability)?.strip_prefix(' ')?.trim().parse().ok())
+    minors
+        .lines()
+        .find_map(|line| line.strip_prefix(capability)?.strip_prefix(' ')?.trim().parse().ok())
 }

@@ -95,7 +95,10 @@ impl SetFiles {
     }
 
     fn libcuda(&self) -> Option<&Path> {
-        self.libraries.iter().find(|library| library.soname == catalog::LIBCUDA).map(|library| library.path.as_path())
+        self.libraries
+            .iter()
+            .find(|library| library.soname == catalog::LIBCUDA)
+            .map(|library| library.path.as_path())
     }
 }
 
@@ -104,7 +107,10 @@ impl Library {
     fn at(path: &Path) -> Option<Self> {
         let path = path.canonicalize().ok()?;
         let soname = crate::elf::read_path(&path)?.soname;
-        Some(Self { soname: soname.unwrap_or_else(|| catalog::usual_soname(crate::files::name(&path))), path })
+        Some(Self {
+            soname: soname.unwrap_or_else(|| catalog::usual_soname(crate::files::name(&path))),
+            path,
+        })
     }
 }
 
@@ -112,7 +118,12 @@ impl Node {
     /// Reads a saved probe.
     pub fn open(path: &Path) -> Result<Self> {
         let node: Self = text::read_json(path, "the output of `cudagate probe --json`")?;
-        ensure!(node.format <= FORMAT, "{} has format {}, which is for a later cudagate", path.display(), node.format);
+        ensure!(
+            node.format <= FORMAT,
+            "{} has format {}, which is for a later cudagate",
+            path.display(),
+            node.format
+        );
         Ok(node)
     }
 

@@ -12,7 +12,13 @@ macro_rules! number {
     ($device:expr, $name:ident) => {{
         let mut value = 0;
         // SAFETY: the handle is live, and the function writes one `unsigned int`.
-        let result = $device.nvml().lib().$name.as_ref().ok().map(|f| unsafe { f($device.handle(), &raw mut value) });
+        let result = $device
+            .nvml()
+            .lib()
+            .$name
+            .as_ref()
+            .ok()
+            .map(|f| unsafe { f($device.handle(), &raw mut value) });
         (result == Some(0)).then_some(value)
     }};
 }
@@ -25,7 +31,10 @@ pub fn report(path: &Path) -> Report {
     let mut report = Report {
         attempt: Attempt::ok(),
         driver: nvml.sys_driver_version().ok().and_then(|version| version.parse().ok()),
-        cuda: nvml.sys_cuda_driver_version().ok().map(|version| CudaVersion::from_api(version as u32)),
+        cuda: nvml
+            .sys_cuda_driver_version()
+            .ok()
+            .map(|version| CudaVersion::from_api(version as u32)),
         gpus: Vec::new(),
     };
     for index in 0..nvml.device_count().unwrap_or(0).min(256) {
@@ -33,7 +42,9 @@ pub fn report(path: &Path) -> Report {
         match nvml.device_by_index(index).and_then(|device| gpu(index, &device)) {
             Ok(gpu) => report.gpus.push(gpu),
             Err(NvmlError::NoPermission) => {}
-            Err(error) => report.attempt = Attempt::new(AttemptState::Failed, format!("GPU {index}: {error}")),
+            Err(error) => {
+                report.attempt = Attempt::new(AttemptState::Failed, format!("GPU {index}: {error}"))
+            }
         }
     }
     std::mem::forget(nvml);
@@ -63,13 +74,20 @@ fn gpu(index: u32, device: &Device<'_>) -> Result<Gpu, NvmlError> {
         minor: device.minor_number()?,
         name: device.name()?,
         uuid: device.uuid()?,
-        pci_bus_id: pci.map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device)).unwrap_or_default(),
+        pci_bus_id: pci
+            .map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device))
+            .unwrap_or_default(),
         // By number, because the wrapper fails on a brand that it does not know.
         brand: number!(device, nvmlDeviceGetBrand).map(Brand::from_nvml).unwrap_or_default(),
-        compute_capability: ComputeCapability::new(capability.major as u32, capability.minor as u32),
+        compute_capability: ComputeCapability::new(
+            capability.major as u32,
+            capability.minor as u32,
+        ),
         memory: device.memory_info().ok().map(|memory| memory.total),
         mig_enabled,
-        mig_devices: (0..slots.min(64)).filter_map(|slot| mig_device(slot, &device.mig_device_by_index(slot).ok()?)).collect(),
+        mig_devices: (0..slots.min(64))
+            .filter_map(|slot| mig_device(slot, &device.mig_device_by_index(slot).ok()?))
+            .collect(),
         ..Gpu::default()
     })
 }

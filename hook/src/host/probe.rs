@@ -6,9 +6,9 @@
 use super::child::{Api, Child, Report};
 use super::{DriverFiles, FORMAT, Node, SetFiles, cuda, driver_files, kernel, store};
 use crate::cache::{self, Cache};
+use crate::catalog;
 use crate::config::Config;
 use crate::files::{self, Stamps};
-use crate::catalog;
 use cudagate_sdk::cuda::limits;
 use cudagate_sdk::{AttemptState, Gpu, Host, Source};
 use serde::de::DeserializeOwned;
@@ -52,17 +52,24 @@ pub fn probe(config: &Config, cache: &Cache, freshness: Freshness) -> Node {
     let prober = Prober { config, cache, freshness, kernel: kernel::fingerprint(), timeout };
     let (packages, mut store_problems) = store::list(&config.compat_store);
     let driver_name = format!("probe/{}", cache::name_for(&format!("{:?}", config.driver_root)));
-    let names: Vec<_> = packages.iter().map(|path| format!("probe/{}", cache::name_for(&path.to_string_lossy()))).collect();
+    let names: Vec<_> = packages
+        .iter()
+        .map(|path| format!("probe/{}", cache::name_for(&path.to_string_lossy())))
+        .collect();
 
     let recall = || {
         // Switching MIG on leaves no cheap trace until an instance is made, so this one ages.
         let driver = prober.recall::<Driver>(&driver_name, config.probe_max_age);
-        (driver, names.iter().map(|name| prober.recall::<SetFiles>(name, u64::MAX)).collect::<Vec<_>>())
+        (
+            driver,
+            names.iter().map(|name| prober.recall::<SetFiles>(name, u64::MAX)).collect::<Vec<_>>(),
+        )
     };
     let (mut driver, mut sets) = recall();
     // A broken package is read again on every start, which is cheap and needs no lock.
     let mut unread = Vec::new();
-    for (index, package) in packages.iter().enumerate().filter(|(index, _)| sets[*index].is_none()) {
+    for (index, package) in packages.iter().enumerate().filter(|(index, _)| sets[*index].is_none())
+    {
         let mut stamps = Stamps::default();
         match store::read(package, &mut stamps) {
             Ok(set) => unread.push((index, set, stamps)),
@@ -77,14 +84,18 @@ pub fn probe(config: &Config, cache: &Cache, freshness: Freshness) -> Node {
     }
 
     // The trials run beside the driver's own probe, since each takes about as long.
-    let trials: Vec<_> = unread.iter().map(|(_, set, _)| set.libcuda().map(|path| Child::start(Api::Cuda, path))).collect();
+    let trials: Vec<_> = unread
+        .iter()
+        .map(|(_, set, _)| set.libcuda().map(|path| Child::start(Api::Cuda, path)))
+        .collect();
     let Driver { mut host, files, set } = driver.unwrap_or_else(|| prober.driver(&driver_name));
     for ((index, mut set, stamps), trial) in unread.into_iter().zip(trials) {
         let report = trial.map(|child| child.finish(timeout)).unwrap_or_default();
         set.facts.cuda = set.facts.cuda.or(report.cuda);
         set.facts.trial = report.attempt;
         // 803 and 804 are the package's own failings. Anything else may be the node's, and pass.
-        let settled = set.facts.trial.state == AttemptState::Ok || matches!(set.facts.trial.code, Some(803 | 804));
+        let settled = set.facts.trial.state == AttemptState::Ok
+            || matches!(set.facts.trial.code, Some(803 | 804));
         sets[index] = Some(prober.keep(&names[index], stamps, set, settled && is_healthy(&host)));
     }
     drop(lock);
@@ -104,12 +115,23 @@ pub fn probe(config: &Config, cache: &Cache, freshness: Freshness) -> Node {
 impl Prober<'_> {
     fn recall<T: DeserializeOwned>(&self, name: &str, max_age: u64) -> Option<T> {
         let now = jiff::Timestamp::now().as_second();
-        let current = |entry: &Entry<T>| entry.kernel == self.kernel && now.abs_diff(entry.time) < max_age && entry.stamps.are_current();
-        (self.freshness == Freshness::Cached).then(|| self.cache.load(name, current))?.map(|entry| entry.value)
+        let current = |entry: &Entry<T>| {
+            entry.kernel == self.kernel
+                && now.abs_diff(entry.time) < max_age
+                && entry.stamps.are_current()
+        };
+        (self.freshness == Freshness::Cached)
+            .then(|| self.cache.load(name, current))?
+            .map(|entry| entry.value)
     }
 
     fn keep<T: Serialize>(&self, name: &str, stamps: Stamps, value: T, worth_keeping: bool) -> T {
-        let entry = Entry { kernel: self.kernel.clone(), stamps, time: jiff::Timestamp::now().as_second(), value };
+        let entry = Entry {
+            kernel: self.kernel.clone(),
+            stamps,
+            time: jiff::Timestamp::now().as_second(),
+            value,
+        };
         if worth_keeping {
             self.cache.store(name, &entry);
         } else if self.freshness == Freshness::Fresh {
@@ -120,11 +142,23 @@ impl Prober<'_> {
 
     fn driver(&self, name: &str) -> Driver {
         let (module, mut stamps) = (kernel::module(), Stamps::default());
-        let files = driver_files::find(&self.config.driver_root, module.as_ref().map(|module| &module.version), &mut stamps);
-        let path_of = |soname: &str| files.libraries.iter().find(|library| library.soname == soname).map(|library| library.path.as_path());
+        let files = driver_files::find(
+            &self.config.driver_root,
+            module.as_ref().map(|module| &module.version),
+            &mut stamps,
+        );
+        let path_of = |soname: &str| {
+            files
+                .libraries
+                .iter()
+                .find(|library| library.soname == soname)
+                .map(|library| library.path.as_path())
+        };
         let (libcuda, libnvml) = (path_of(catalog::LIBCUDA), path_of(catalog::NVML));
-        let children = [(Api::Nvml, libnvml, catalog::NVML), (Api::Cuda, libcuda, catalog::LIBCUDA)];
-        let children = children.map(|(api, path, name)| path.map(|path| Child::start(api, path)).ok_or(name));
+        let children =
+            [(Api::Nvml, libnvml, catalog::NVML), (Api::Cuda, libcuda, catalog::LIBCUDA)];
+        let children =
+            children.map(|(api, path, name)| path.map(|path| Child::start(api, path)).ok_or(name));
         let [nvml, cuda] = children.map(|child| match child {
             Ok(child) => child.finish(self.timeout),
             Err(name) => Report::ended(AttemptState::Missing, format!("no {name} was found")),
@@ -132,13 +166,21 @@ impl Prober<'_> {
 
         let version_in = |path: &Path| catalog::version_in(files::name(path));
         let driver = module.as_ref().map(|module| module.version.clone()).or(nvml.driver);
-        let set = libcuda.filter(|_| cuda.attempt.code != Some(cuda::STUB_LIBRARY)).and_then(|libcuda| {
-            let members = files.libraries.iter().filter(|library| catalog::SET_MEMBERS.contains(&catalog::stem(&library.soname)));
-            let mut set = SetFiles::new(Source::Host, libcuda, version_in(libcuda).or(driver.clone())?, members.cloned().collect());
-            set.facts.cuda = cuda.cuda.or(nvml.cuda).or(set.facts.cuda);
-            set.facts.trial = cuda.attempt.clone();
-            Some(set)
-        });
+        let set =
+            libcuda.filter(|_| cuda.attempt.code != Some(cuda::STUB_LIBRARY)).and_then(|libcuda| {
+                let members = files.libraries.iter().filter(|library| {
+                    catalog::SET_MEMBERS.contains(&catalog::stem(&library.soname))
+                });
+                let mut set = SetFiles::new(
+                    Source::Host,
+                    libcuda,
+                    version_in(libcuda).or(driver.clone())?,
+                    members.cloned().collect(),
+                );
+                set.facts.cuda = cuda.cuda.or(nvml.cuda).or(set.facts.cuda);
+                set.facts.trial = cuda.attempt.clone();
+                Some(set)
+            });
         let host = Host {
             described: false,
             driver,
@@ -170,7 +212,8 @@ fn merge(mut gpus: Vec<Gpu>, seen_by_cuda: Vec<Gpu>) -> Vec<Gpu> {
     }
     for gpu in &mut gpus {
         let same = seen_by_cuda.iter().find(|other| other.pci_bus_id == gpu.pci_bus_id);
-        let alike = || seen_by_cuda.iter().find(|other| other.compute_capability == gpu.compute_capability);
+        let alike =
+            || seen_by_cuda.iter().find(|other| other.compute_capability == gpu.compute_capability);
         let Some(other) = same.or_else(alike) else {
             gpu.shared_memory_opt_in = limits::shared_memory_opt_in(gpu.compute_capability);
             continue;

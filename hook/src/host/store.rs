@@ -15,8 +15,12 @@ const MAX_FOLDERS: usize = 512;
 /// Each store's packages, and why a store could not be listed.
 pub fn list(stores: &[PathBuf]) -> (Vec<PathBuf>, Vec<String>) {
     let (mut packages, mut problems) = (Vec::new(), Vec::new());
-    for store in stores.iter().filter(|store| *store != Path::new(config::DEFAULT_STORE) || store.exists()) {
-        let listed = store.read_dir().with_context(|| format!("cannot read the compat store {}", store.display()));
+    for store in
+        stores.iter().filter(|store| *store != Path::new(config::DEFAULT_STORE) || store.exists())
+    {
+        let listed = store
+            .read_dir()
+            .with_context(|| format!("cannot read the compat store {}", store.display()));
         if let Err(error) = listed.and_then(|_| trust::check_if_root(store)) {
             problems.push(format!("{error:#}"));
             continue;
@@ -26,7 +30,11 @@ pub fn list(stores: &[PathBuf]) -> (Vec<PathBuf>, Vec<String>) {
             // The store is itself one package, which is an easy thing to configure.
             packages.push(store.clone());
         } else {
-            packages.extend(entries.into_iter().filter(|path| path.is_dir() && !files::name(path).starts_with('.')));
+            packages.extend(
+                entries
+                    .into_iter()
+                    .filter(|path| path.is_dir() && !files::name(path).starts_with('.')),
+            );
         }
     }
     (packages, problems)
@@ -43,7 +51,8 @@ pub fn read(package: &Path, stamps: &mut Stamps) -> Result<SetFiles> {
         let Some((folder, depth)) = pending.pop_front() else { break };
         stamps.add(&folder);
         let entries = files::list(&folder);
-        let found = entries.iter().filter_map(|path| Some((libcuda_version(path)?, Library::at(path)?)));
+        let found =
+            entries.iter().filter_map(|path| Some((libcuda_version(path)?, Library::at(path)?)));
         let Some((version, libcuda)) = found.max_by(|a, b| a.0.cmp(&b.0)) else {
             let below = entries.into_iter().filter(|path| depth < MAX_DEPTH && path.is_dir());
             pending.extend(below.map(|path| (path, depth + 1)));

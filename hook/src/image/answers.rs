@@ -19,10 +19,15 @@ impl Answers for Reader {
         let mut answer = Answer::default();
         match (question.ask, self.root.walk(self.root.top(), &question.path)) {
             (Ask::Stat, Some(Found::Folder(folder))) => {
-                answer.stat = Some(Stat { path: folder.path.to_string(), is_folder: true, size: 0 });
+                answer.stat =
+                    Some(Stat { path: folder.path.to_string(), is_folder: true, size: 0 });
             }
             (Ask::Stat, Some(Found::File(entry))) => {
-                answer.stat = Some(Stat { path: entry.path.to_string(), is_folder: false, size: entry.identity().size });
+                answer.stat = Some(Stat {
+                    path: entry.path.to_string(),
+                    is_folder: false,
+                    size: entry.identity().size,
+                });
             }
             (Ask::List, Some(Found::Folder(folder))) => {
                 let listing = self.root.list(&folder);
@@ -42,7 +47,10 @@ impl Answers for Reader {
             }
             (Ask::Read, Some(Found::File(entry))) if self.may_read(&entry, readable) => {
                 answer.truncated = entry.identity().size > MAX_READ as u64;
-                answer.read = self.root.read(&entry, MAX_READ).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                answer.read = self
+                    .root
+                    .read(&entry, MAX_READ)
+                    .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
             }
             _ => {}
         }
@@ -55,8 +63,14 @@ impl Reader {
     /// Links are followed within the image, where `/etc/os-release` is one. A link cannot lead a
     /// granted read into a mount, such as a pod's secrets, that the grant does not cover.
     fn may_read(&self, entry: &super::Entry, readable: &[PathBuf]) -> bool {
-        let granted = readable.iter().any(|grant| entry.path.is_within(&super::ImagePath::from_spec(grant)));
-        let in_image = || Some(crate::mounts::mount_id(self.root.handle(entry)?)? == crate::mounts::mount_id(&*self.root.folder_fd(self.root.top())?)?);
+        let granted =
+            readable.iter().any(|grant| entry.path.is_within(&super::ImagePath::from_spec(grant)));
+        let in_image = || {
+            Some(
+                crate::mounts::mount_id(self.root.handle(entry)?)?
+                    == crate::mounts::mount_id(&*self.root.folder_fd(self.root.top())?)?,
+            )
+        };
         granted || in_image() == Some(true)
     }
 }

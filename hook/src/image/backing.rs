@@ -11,7 +11,8 @@ use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 
 /// ext4, XFS, btrfs, ZFS, f2fs, bcachefs and tmpfs.
-const HONEST: [u32; 7] = [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0xca45_1a4e, 0x0102_1994];
+const HONEST: [u32; 7] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0xca45_1a4e, 0x0102_1994];
 const OVERLAY: u32 = 0x794c_7630;
 const LOOP_MAJOR: u32 = 7;
 
@@ -27,9 +28,17 @@ pub fn of(file: &OwnedFd, table: &MountTable) -> Option<String> {
         if matches!(key, "lowerdir" | "lowerdir+" | "datadir+" | "upperdir") {
             for layer in value.split(':').filter(|layer| !layer.is_empty()) {
                 // With many layers, docker and podman name them relative to their own folder.
-                let path = mount.point.ancestors().nth(2).unwrap_or(&mount.point).join(mounts::unescape(layer));
+                let path = mount
+                    .point
+                    .ancestors()
+                    .nth(2)
+                    .unwrap_or(&mount.point)
+                    .join(mounts::unescape(layer));
                 if !devices.contains(&rustix::fs::stat(&path).ok()?.st_dev) {
-                    devices.insert(honest_device(&rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?)?);
+                    devices.insert(honest_device(
+                        &rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+                            .ok()?,
+                    )?);
                 }
             }
         }
@@ -39,5 +48,6 @@ pub fn of(file: &OwnedFd, table: &MountTable) -> Option<String> {
 
 fn honest_device(fd: &OwnedFd) -> Option<u64> {
     let device = rustix::fs::fstat(fd).ok()?.st_dev;
-    (HONEST.contains(&mounts::filesystem_type(fd)?) && rustix::fs::major(device) != LOOP_MAJOR).then_some(device)
+    (HONEST.contains(&mounts::filesystem_type(fd)?) && rustix::fs::major(device) != LOOP_MAJOR)
+        .then_some(device)
 }

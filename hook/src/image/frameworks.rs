@@ -17,17 +17,42 @@ struct Known {
     libraries: &'static [&'static str],
 }
 
-const fn known(name: &'static str, package: &'static str, distribution: &'static str, libraries: &'static [&'static str]) -> Known {
+const fn known(
+    name: &'static str,
+    package: &'static str,
+    distribution: &'static str,
+    libraries: &'static [&'static str],
+) -> Known {
     Known { name, package, distribution, libraries }
 }
 
 const FRAMEWORKS: [Known; 12] = [
-    known("torch", "torch", "torch", &["lib/libtorch_cuda.so", "lib/libtorch_cuda_cu.so", "lib/libtorch_cuda_cpp.so"]),
+    known(
+        "torch",
+        "torch",
+        "torch",
+        &["lib/libtorch_cuda.so", "lib/libtorch_cuda_cu.so", "lib/libtorch_cuda_cpp.so"],
+    ),
     known("jax", "jax_plugins", "jax_cuda*_pjrt", &["xla_cuda*/xla_cuda_plugin.so"]),
     known("cupy", "cupy_backends", "cupy*", &["cuda/api/runtime*.so", "cuda/api/driver*.so"]),
-    known("tensorflow", "tensorflow", "tensorflow", &["libtensorflow_cc.so.2", "python/_pywrap_tensorflow_internal.so"]),
-    known("onnxruntime", "onnxruntime", "onnxruntime_gpu", &["capi/libonnxruntime_providers_cuda.so"]),
-    known("paddle", "paddle", "paddlepaddle_gpu", &["libs/libphi_gpu.so", "libs/libphi_kernel_gpu.so", "base/libpaddle.so"]),
+    known(
+        "tensorflow",
+        "tensorflow",
+        "tensorflow",
+        &["libtensorflow_cc.so.2", "python/_pywrap_tensorflow_internal.so"],
+    ),
+    known(
+        "onnxruntime",
+        "onnxruntime",
+        "onnxruntime_gpu",
+        &["capi/libonnxruntime_providers_cuda.so"],
+    ),
+    known(
+        "paddle",
+        "paddle",
+        "paddlepaddle_gpu",
+        &["libs/libphi_gpu.so", "libs/libphi_kernel_gpu.so", "base/libpaddle.so"],
+    ),
     known("mxnet", "mxnet", "mxnet*", &["libmxnet.so"]),
     known("tensorrt", "tensorrt_libs", "tensorrt_*libs", &["libnvinfer_plugin.so.*"]),
     known("llama-cpp", "llama_cpp", "llama_cpp_python", &["lib/libggml-cuda.so"]),
@@ -42,12 +67,19 @@ pub fn find(loader: &Loader, environment: &Environment) -> (Vec<Framework>, Vec<
     let root = &loader.reader.root;
     let (mut frameworks, mut first) = (Vec::<Framework>::new(), Vec::new());
     for known in &FRAMEWORKS {
-        let installed = environment.sites.iter().find_map(|site| Some((site, root.folder_in(site, known.package)?)));
-        let Some((site, package)) = installed.filter(|_| frameworks.iter().all(|found| found.name != known.name)) else {
+        let installed = environment
+            .sites
+            .iter()
+            .find_map(|site| Some((site, root.folder_in(site, known.package)?)));
+        let Some((site, package)) =
+            installed.filter(|_| frameworks.iter().all(|found| found.name != known.name))
+        else {
             continue;
         };
         let (mut found, mut is_cuda) = (Vec::<Object>::new(), known.libraries.is_empty());
-        for (folder, entry) in known.libraries.iter().flat_map(|pattern| matching(root, &package, pattern)).take(4) {
+        for (folder, entry) in
+            known.libraries.iter().flat_map(|pattern| matching(root, &package, pattern)).take(4)
+        {
             let closure = loader.closure(loader.load(entry, &folder, loader.program.clone()));
             for object in objects::describe(loader, &closure, Loading::Module) {
                 if found.iter().all(|known| known.path != object.path) {
@@ -61,7 +93,12 @@ pub fn find(loader: &Loader, environment: &Environment) -> (Vec<Framework>, Vec<
         }
         if is_cuda {
             let (distribution, version) = distribution(root, site, known.distribution).unzip();
-            frameworks.push(Framework { name: known.name.into(), distribution, version, objects: found });
+            frameworks.push(Framework {
+                name: known.name.into(),
+                distribution,
+                version,
+                objects: found,
+            });
         }
     }
     (frameworks, first)
@@ -69,9 +106,17 @@ pub fn find(loader: &Loader, environment: &Environment) -> (Vec<Framework>, Vec<
 
 /// The files that a path with wildcards leads to, each with the folder it was found in.
 fn matching(root: &ImageRoot, folder: &Rc<Folder>, pattern: &str) -> Vec<(Rc<Folder>, Rc<Entry>)> {
-    let (head, rest) = pattern.split_once('/').map_or((pattern, None), |(head, rest)| (head, Some(rest)));
+    let (head, rest) =
+        pattern.split_once('/').map_or((pattern, None), |(head, rest)| (head, Some(rest)));
     let names = match head.contains('*') {
-        true => root.list(folder).names.iter().filter(|name| Pattern::new(head).matches(name)).take(4).cloned().collect(),
+        true => root
+            .list(folder)
+            .names
+            .iter()
+            .filter(|name| Pattern::new(head).matches(name))
+            .take(4)
+            .cloned()
+            .collect(),
         false => vec![head.to_owned()],
     };
     let step = |name: &String| match rest {
@@ -85,6 +130,11 @@ fn matching(root: &ImageRoot, folder: &Rc<Folder>, pattern: &str) -> Vec<(Rc<Fol
 fn distribution(root: &ImageRoot, site: &Folder, pattern: &str) -> Option<(String, String)> {
     let (listing, stem) = (root.list(site), pattern.split('*').next()?);
     let from = listing.names.partition_point(|name| name.as_str() < stem);
-    let mut installed = listing.names[from..].iter().take_while(|name| name.starts_with(stem)).filter_map(|name| name.strip_suffix(".dist-info")?.split_once('-'));
-    installed.find(|(name, _)| Pattern::new(pattern).matches(name)).map(|(name, version)| (name.to_owned(), version.to_owned()))
+    let mut installed = listing.names[from..]
+        .iter()
+        .take_while(|name| name.starts_with(stem))
+        .filter_map(|name| name.strip_suffix(".dist-info")?.split_once('-'));
+    installed
+        .find(|(name, _)| Pattern::new(pattern).matches(name))
+        .map(|(name, version)| (name.to_owned(), version.to_owned()))
 }

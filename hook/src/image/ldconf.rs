@@ -36,7 +36,8 @@ pub struct LdConf {
 impl LdConf {
     pub fn read(root: &ImageRoot) -> Self {
         let bytes = root.file(CACHE).and_then(|entry| root.read(&entry, ldcache::MAX_SIZE));
-        let mut conf = Self { cache: bytes.and_then(LdCache::parse).unwrap_or_default(), ..Self::default() };
+        let mut conf =
+            Self { cache: bytes.and_then(LdCache::parse).unwrap_or_default(), ..Self::default() };
         conf.include(root, &ImagePath::new(MAIN_CONF));
         if !conf.reads_drop_ins {
             conf.include(root, &ImagePath::new(OWN_CONF));
@@ -56,7 +57,10 @@ impl LdConf {
             let line = line.split('#').next().unwrap_or("").trim();
             match line.split_once(char::is_whitespace) {
                 Some(("include", patterns)) => {
-                    for pattern in patterns.split_whitespace().filter(|pattern| !pattern.ends_with(OWN_INCLUDE)) {
+                    for pattern in patterns
+                        .split_whitespace()
+                        .filter(|pattern| !pattern.ends_with(OWN_INCLUDE))
+                    {
                         self.include_matching(root, &file.parent().join(pattern));
                     }
                 }
@@ -70,8 +74,12 @@ impl LdConf {
         let (folder, pattern) = (pattern.parent(), Pattern::new(pattern.name()));
         let own = ImagePath::new(OWN_CONF);
         self.reads_drop_ins |= folder == own.parent() && pattern.matches(own.name());
-        let Some(listing) = root.folder(folder.as_bytes()).map(|folder| root.list(&folder)) else { return };
-        for name in listing.names.iter().take_while(|_| root.proceed()).filter(|name| pattern.matches(name)) {
+        let Some(listing) = root.folder(folder.as_bytes()).map(|folder| root.list(&folder)) else {
+            return;
+        };
+        for name in
+            listing.names.iter().take_while(|_| root.proceed()).filter(|name| pattern.matches(name))
+        {
             if self.files_read < MAX_FILES {
                 self.include(root, &folder.join(name));
             }
@@ -82,7 +90,8 @@ impl LdConf {
     /// as the first start did.
     pub fn is_original(&self, entry: &ldcache::Entry<'_>) -> bool {
         let folder = &entry.path[..memchr::memrchr(b'/', entry.path).unwrap_or(0)];
-        !folder.ends_with(b"/cudagate/lib") && self.added.iter().all(|added| added.as_bytes() != folder)
+        !folder.ends_with(b"/cudagate/lib")
+            && self.added.iter().all(|added| added.as_bytes() != folder)
     }
 
     /// The path that the image's own cache gives for a name.
@@ -98,7 +107,8 @@ pub fn glibc_defaults(root: &ImageRoot) -> Vec<ImagePath> {
     let plain = ["/lib", "/usr/lib"].map(String::from);
     let folders = if multiarch.iter().any(|folder| root.folder(folder).is_some()) {
         [multiarch, plain].concat()
-    } else if root.file("/usr/lib64/libc.so.6").or_else(|| root.file("/lib64/libc.so.6")).is_some() {
+    } else if root.file("/usr/lib64/libc.so.6").or_else(|| root.file("/lib64/libc.so.6")).is_some()
+    {
         vec!["/lib64".into(), "/usr/lib64".into()]
     } else {
         [["/lib64", "/usr/lib64"].map(String::from), plain].concat()
@@ -108,8 +118,16 @@ pub fn glibc_defaults(root: &ImageRoot) -> Vec<ImagePath> {
 
 pub fn musl_folders(root: &ImageRoot) -> Vec<ImagePath> {
     let file = musl_path_file();
-    let text = if root.file(&file).is_some() { root.text(&file) } else { "/lib:/usr/local/lib:/usr/lib".into() };
-    text.split([':', '\n']).filter(|folder| !folder.is_empty()).take(MAX_FOLDERS).map(ImagePath::new).collect()
+    let text = if root.file(&file).is_some() {
+        root.text(&file)
+    } else {
+        "/lib:/usr/local/lib:/usr/lib".into()
+    };
+    text.split([':', '\n'])
+        .filter(|folder| !folder.is_empty())
+        .take(MAX_FOLDERS)
+        .map(ImagePath::new)
+        .collect()
 }
 
 /// The `glibc-hwcaps` subfolders that this CPU is fit for, best first.
@@ -118,8 +136,19 @@ pub fn hwcaps_levels() -> &'static [&'static str] {
     {
         use std::arch::is_x86_feature_detected as has;
         let v2 = has!("sse4.2") && has!("popcnt") && has!("ssse3") && has!("cmpxchg16b");
-        let v3 = v2 && has!("avx2") && has!("bmi2") && has!("fma") && has!("lzcnt") && has!("movbe") && has!("f16c");
-        let v4 = v3 && has!("avx512f") && has!("avx512bw") && has!("avx512cd") && has!("avx512dq") && has!("avx512vl");
+        let v3 = v2
+            && has!("avx2")
+            && has!("bmi2")
+            && has!("fma")
+            && has!("lzcnt")
+            && has!("movbe")
+            && has!("f16c");
+        let v4 = v3
+            && has!("avx512f")
+            && has!("avx512bw")
+            && has!("avx512cd")
+            && has!("avx512dq")
+            && has!("avx512vl");
         &["x86-64-v4", "x86-64-v3", "x86-64-v2"][[v2, v3, v4].iter().filter(|has| !**has).count()..]
     }
     #[cfg(not(target_arch = "x86_64"))]

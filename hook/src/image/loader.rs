@@ -74,11 +74,16 @@ impl Loader {
     pub fn new(reader: Rc<Reader>, process: &Process, executable: Option<Rc<Entry>>) -> Self {
         let root = &reader.root;
         let content = executable.as_ref().map(|entry| reader.content(entry));
-        let is_musl = match content.as_ref().and_then(|content| content.elf()?.interpreter.as_ref()) {
+        let is_musl = match content.as_ref().and_then(|content| content.elf()?.interpreter.as_ref())
+        {
             Some(interpreter) => interpreter.contains("ld-musl"),
-            None => root.file(format!("/lib/ld-musl-{}.so.1", std::env::consts::ARCH)).is_some() && !has_glibc(&reader),
+            None => {
+                root.file(format!("/lib/ld-musl-{}.so.1", std::env::consts::ARCH)).is_some()
+                    && !has_glibc(&reader)
+            }
         };
-        let defaults = if is_musl { ldconf::musl_folders(root) } else { ldconf::glibc_defaults(root) };
+        let defaults =
+            if is_musl { ldconf::musl_folders(root) } else { ldconf::glibc_defaults(root) };
         let mut loader = Self {
             libc: if is_musl { Libc::Musl } else { Libc::Glibc },
             conf: LdConf::read(root),
@@ -90,18 +95,29 @@ impl Loader {
             searched: RefCell::default(),
             reader: reader.clone(),
         };
-        loader.defaults = loader.with_subfolders(defaults.iter().filter_map(|path| root.folder(path.as_bytes())));
+        loader.defaults =
+            loader.with_subfolders(defaults.iter().filter_map(|path| root.folder(path.as_bytes())));
         let origin = executable.as_ref().and_then(|entry| entry.folder());
         if let Some(list) = process.env.get("LD_LIBRARY_PATH").filter(|list| !list.is_empty()) {
             let separators = if is_musl { [':', '\n'] } else { [':', ';'] };
-            loader.library_path = loader.folders(list.split(separators), origin.as_deref().filter(|_| !is_musl));
+            loader.library_path =
+                loader.folders(list.split(separators), origin.as_deref().filter(|_| !is_musl));
         }
-        loader.program = executable.zip(origin).map(|(entry, origin)| loader.load(entry, &origin, None));
+        loader.program =
+            executable.zip(origin).map(|(entry, origin)| loader.load(entry, &origin, None));
         let listed = if is_musl { String::new() } else { root.text("/etc/ld.so.preload") };
-        let names = [process.env.get("LD_PRELOAD").unwrap_or(""), &listed].into_iter().flat_map(|list| list.split([' ', ':', '\n', '\t']));
-        let hits = names.filter(|name| !name.is_empty()).take(64).filter_map(|name| loader.find(name, loader.program.as_deref()));
+        let names = [process.env.get("LD_PRELOAD").unwrap_or(""), &listed]
+            .into_iter()
+            .flat_map(|list| list.split([' ', ':', '\n', '\t']));
+        let hits = names
+            .filter(|name| !name.is_empty())
+            .take(64)
+            .filter_map(|name| loader.find(name, loader.program.as_deref()));
         // A preload that is no library gets a message, and is passed over.
-        loader.preloads = hits.filter(|hit| reader.content(&hit.entry).elf().is_some()).map(|hit| Hit { route: Route::Preload, ..hit }).collect();
+        loader.preloads = hits
+            .filter(|hit| reader.content(&hit.entry).elf().is_some())
+            .map(|hit| Hit { route: Route::Preload, ..hit })
+            .collect();
         loader
     }
 
@@ -110,14 +126,21 @@ impl Loader {
         let mut pieces = text.split('$');
         let mut expanded = pieces.next()?.as_bytes().to_vec();
         for piece in pieces.take(16) {
-            let (token, rest) = match piece.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
-                Some(split) => split,
-                None => piece.split_at(piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len())),
-            };
+            let (token, rest) =
+                match piece.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
+                    Some(split) => split,
+                    None => piece.split_at(
+                        piece
+                            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                            .unwrap_or(piece.len()),
+                    ),
+                };
             match token {
                 "ORIGIN" => expanded.extend(origin?.path.as_bytes()),
                 "PLATFORM" => expanded.extend(std::env::consts::ARCH.as_bytes()),
-                "LIB" if self.reader.root.folder(format!("/usr/lib/{TRIPLET}")).is_some() => expanded.extend(format!("lib/{TRIPLET}").bytes()),
+                "LIB" if self.reader.root.folder(format!("/usr/lib/{TRIPLET}")).is_some() => {
+                    expanded.extend(format!("lib/{TRIPLET}").bytes())
+                }
                 "LIB" => expanded.extend(b"lib64"),
                 _ => expanded.extend(format!("${token}").bytes()),
             }
@@ -127,10 +150,19 @@ impl Loader {
     }
 
     /// The folders of a search path. To glibc an empty element is the working folder.
-    fn folders<'a>(&self, elements: impl Iterator<Item = &'a str>, origin: Option<&Folder>) -> Folders {
-        let mut elements = elements.filter(|element| !element.is_empty() || self.libc == Libc::Glibc);
-        let paths = elements.by_ref().take(MAX_PATH_ELEMENTS).filter_map(|element| self.expand(element, origin));
-        let folders = self.with_subfolders(paths.filter_map(|path| self.reader.root.folder_in(&self.cwd, path)));
+    fn folders<'a>(
+        &self,
+        elements: impl Iterator<Item = &'a str>,
+        origin: Option<&Folder>,
+    ) -> Folders {
+        let mut elements =
+            elements.filter(|element| !element.is_empty() || self.libc == Libc::Glibc);
+        let paths = elements
+            .by_ref()
+            .take(MAX_PATH_ELEMENTS)
+            .filter_map(|element| self.expand(element, origin));
+        let folders = self
+            .with_subfolders(paths.filter_map(|path| self.reader.root.folder_in(&self.cwd, path)));
         if elements.next().is_some() {
             self.reader.gap(format!("a library path has more than {MAX_PATH_ELEMENTS} folders"));
         }
@@ -140,8 +172,13 @@ impl Loader {
     fn with_subfolders(&self, folders: impl Iterator<Item = Rc<Folder>>) -> Folders {
         let (root, mut all) = (&self.reader.root, Folders::new());
         for folder in folders {
-            if let Some(hwcaps) = root.folder_in(&folder, "glibc-hwcaps").filter(|_| self.libc == Libc::Glibc) {
-                ldconf::hwcaps_levels().iter().filter_map(|level| root.folder_in(&hwcaps, level)).for_each(|level| add(&mut all, level));
+            if let Some(hwcaps) =
+                root.folder_in(&folder, "glibc-hwcaps").filter(|_| self.libc == Libc::Glibc)
+            {
+                ldconf::hwcaps_levels()
+                    .iter()
+                    .filter_map(|level| root.folder_in(&hwcaps, level))
+                    .for_each(|level| add(&mut all, level));
             }
             add(&mut all, folder);
         }
@@ -154,60 +191,93 @@ impl Loader {
         self.searched.borrow().clone()
     }
 
-    pub fn load(&self, entry: Rc<Entry>, origin: &Folder, parent: Option<Rc<Object>>) -> Rc<Object> {
+    pub fn load(
+        &self,
+        entry: Rc<Entry>,
+        origin: &Folder,
+        parent: Option<Rc<Object>>,
+    ) -> Rc<Object> {
         let content = self.reader.content(&entry);
-        let path = |list: Option<&String>| list.map(|list| if list.is_empty() { Vec::new() } else { self.folders(list.split(':'), Some(origin)) });
+        let path = |list: Option<&String>| {
+            list.map(|list| {
+                if list.is_empty() {
+                    Vec::new()
+                } else {
+                    self.folders(list.split(':'), Some(origin))
+                }
+            })
+        };
         let runpath = path(content.elf().and_then(|elf| elf.runpath.as_ref()));
         // An object that has both is taken to have only DT_RUNPATH.
-        let rpath = path(content.elf().and_then(|elf| elf.rpath.as_ref()).filter(|_| runpath.is_none()));
+        let rpath =
+            path(content.elf().and_then(|elf| elf.rpath.as_ref()).filter(|_| runpath.is_none()));
         Rc::new(Object { entry, content, parent, rpath: rpath.unwrap_or_default(), runpath })
     }
 
     /// glibc goes on past a file for another machine, and stops at anything else, even an empty file.
     fn hit(&self, folder: &Rc<Folder>, name: &str, route: Route) -> Option<Hit> {
         let entry = self.reader.root.file_in(folder, name)?;
-        let skipped = self.libc == Libc::Glibc && matches!(*self.reader.content(&entry), Content::Foreign);
+        let skipped =
+            self.libc == Libc::Glibc && matches!(*self.reader.content(&entry), Content::Foreign);
         (!skipped).then(|| Hit { folder: folder.clone(), name: name.to_owned(), entry, route })
     }
 
     pub fn hit_at(&self, path: &[u8], route: Route) -> Option<Hit> {
-        let (folder, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
+        let (folder, name) =
+            path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
         self.hit(&self.reader.root.folder_in(&self.cwd, folder)?, str::from_utf8(name).ok()?, route)
     }
 
     /// The file that the loader opens when `requester` links or `dlopen`s a name.
     pub fn find(&self, name: &str, requester: Option<&Object>) -> Option<Hit> {
-        if let Some(hit) = self.preloads.iter().find(|hit| self.soname(hit).as_deref() == Some(name)) {
+        if let Some(hit) =
+            self.preloads.iter().find(|hit| self.soname(hit).as_deref() == Some(name))
+        {
             return Some(hit.clone());
         }
         if name.contains('/') {
             let origin = requester.and_then(|object| object.entry.folder());
             return self.hit_at(&self.expand(name, origin.as_deref())?, Route::Path);
         }
-        let among = |folders: &[Rc<Folder>], route| folders.iter().find_map(|folder| self.hit(folder, name, route));
+        let among = |folders: &[Rc<Folder>], route| {
+            folders.iter().find_map(|folder| self.hit(folder, name, route))
+        };
         let mut ancestry = requester.into_iter().flat_map(Object::ancestry);
         let library_path = || among(&self.library_path, Route::LibraryPath);
         let runpath = |object: &Object| among(object.runpath.as_deref()?, Route::Runpath);
         if self.libc == Libc::Musl {
             // musl inherits both kinds of path, and puts them after LD_LIBRARY_PATH.
             return library_path()
-                .or_else(|| ancestry.find_map(|object| runpath(object).or_else(|| among(&object.rpath, Route::Rpath))))
+                .or_else(|| {
+                    ancestry.find_map(|object| {
+                        runpath(object).or_else(|| among(&object.rpath, Route::Rpath))
+                    })
+                })
                 .or_else(|| among(&self.defaults, Route::DefaultFolder));
         }
         let uses_rpath = requester.is_some_and(|object| object.runpath.is_none());
-        let uses_defaults = !requester.and_then(Object::elf).is_some_and(|elf| elf.no_default_folders);
-        let is_default = |hit: &Hit| self.defaults.iter().any(|folder| hit.folder.path.is_within(&folder.path));
-        (uses_rpath.then(|| ancestry.find_map(|object| among(&object.rpath, Route::Rpath))).flatten())
-            .or_else(library_path)
-            .or_else(|| runpath(requester?))
-            .or_else(|| self.hit_at(self.conf.cached(name)?, Route::Cache).filter(|hit| uses_defaults || !is_default(hit)))
-            .or_else(|| uses_defaults.then(|| among(&self.defaults, Route::DefaultFolder))?)
+        let uses_defaults =
+            !requester.and_then(Object::elf).is_some_and(|elf| elf.no_default_folders);
+        let is_default =
+            |hit: &Hit| self.defaults.iter().any(|folder| hit.folder.path.is_within(&folder.path));
+        (uses_rpath
+            .then(|| ancestry.find_map(|object| among(&object.rpath, Route::Rpath)))
+            .flatten())
+        .or_else(library_path)
+        .or_else(|| runpath(requester?))
+        .or_else(|| {
+            self.hit_at(self.conf.cached(name)?, Route::Cache)
+                .filter(|hit| uses_defaults || !is_default(hit))
+        })
+        .or_else(|| uses_defaults.then(|| among(&self.defaults, Route::DefaultFolder))?)
     }
 
     /// What the cache or a default folder gives for a name.
     pub fn find_in_system(&self, name: &str) -> Option<Hit> {
         let cached = self.conf.cached(name).and_then(|path| self.hit_at(path, Route::Cache));
-        cached.or_else(|| self.defaults.iter().find_map(|folder| self.hit(folder, name, Route::DefaultFolder)))
+        cached.or_else(|| {
+            self.defaults.iter().find_map(|folder| self.hit(folder, name, Route::DefaultFolder))
+        })
     }
 
     fn soname(&self, hit: &Hit) -> Option<String> {
@@ -219,19 +289,40 @@ impl Loader {
     pub fn closure(&self, first: Rc<Object>) -> Vec<Loaded> {
         let mut objects = vec![first.clone()];
         if first.parent.is_none() {
-            objects.extend(self.preloads.iter().map(|hit| self.load(hit.entry.clone(), &hit.folder, Some(first.clone()))));
+            objects.extend(
+                self.preloads
+                    .iter()
+                    .map(|hit| self.load(hit.entry.clone(), &hit.folder, Some(first.clone()))),
+            );
         }
         let (mut by_name, mut closure) = (HashMap::<String, Hit>::new(), Vec::new());
         while let Some(object) = objects.get(closure.len()).cloned() {
             let mut needs = Vec::new();
-            for name in object.elf().iter().flat_map(|elf| &elf.needed).take_while(|_| self.reader.root.proceed()) {
+            for name in object
+                .elf()
+                .iter()
+                .flat_map(|elf| &elf.needed)
+                .take_while(|_| self.reader.root.proceed())
+            {
                 let hit = by_name.get(name).cloned().or_else(|| {
                     let hit = self.find(name, Some(&object))?;
-                    by_name.extend(self.soname(&hit).into_iter().chain([name.clone()]).map(|name| (name, hit.clone())));
+                    by_name.extend(
+                        self.soname(&hit)
+                            .into_iter()
+                            .chain([name.clone()])
+                            .map(|name| (name, hit.clone())),
+                    );
                     if objects.len() >= MAX_OBJECTS {
-                        self.reader.gap(format!("{} links more than {MAX_OBJECTS} libraries", first.entry.path));
+                        self.reader.gap(format!(
+                            "{} links more than {MAX_OBJECTS} libraries",
+                            first.entry.path
+                        ));
                     } else if objects.iter().all(|known| !Rc::ptr_eq(&known.entry, &hit.entry)) {
-                        objects.push(self.load(hit.entry.clone(), &hit.folder, Some(object.clone())));
+                        objects.push(self.load(
+                            hit.entry.clone(),
+                            &hit.folder,
+                            Some(object.clone()),
+                        ));
                     }
                     Some(hit)
                 });
@@ -245,12 +336,16 @@ impl Loader {
 
 pub fn has_glibc(reader: &Reader) -> bool {
     let root = &reader.root;
-    ldconf::glibc_defaults(root).iter().any(|folder| root.file(folder.join("libc.so.6").as_bytes()).is_some())
+    ldconf::glibc_defaults(root)
+        .iter()
+        .any(|folder| root.file(folder.join("libc.so.6").as_bytes()).is_some())
 }
 
 /// Adds a folder to a list that lacks it.
 pub fn add(folders: &mut Folders, folder: Rc<Folder>) {
-    if folders.len() < 4 * MAX_PATH_ELEMENTS && !folders.iter().any(|known| Rc::ptr_eq(known, &folder)) {
+    if folders.len() < 4 * MAX_PATH_ELEMENTS
+        && !folders.iter().any(|known| Rc::ptr_eq(known, &folder))
+    {
         folders.push(folder);
     }
 }

@@ -37,16 +37,26 @@ pub struct Inspection {
     pub mounts: Vec<ImagePath>,
 }
 
-pub fn inspect(reader: Rc<Reader>, process: &Process, mounts: &[ImagePath], node: &Node) -> Inspection {
+pub fn inspect(
+    reader: Rc<Reader>,
+    process: &Process,
+    mounts: &[ImagePath],
+    node: &Node,
+) -> Inspection {
     let (root, mut process) = (&reader.root, process.clone());
     root.renew();
     let mounts: Vec<_> = mounts.iter().filter_map(|mount| root.resolve(mount)).collect();
     let entry_point = program::resolve(&reader, &mut process);
-    let loader = Loader::new(reader.clone(), &process, entry_point.as_ref().map(|entry| entry.executable.clone()));
+    let loader = Loader::new(
+        reader.clone(),
+        &process,
+        entry_point.as_ref().map(|entry| entry.executable.clone()),
+    );
     let environments = python::environments(root, &process, entry_point.as_ref());
     let homes = toolkit::homes(root, &process, &environments);
 
-    let mut closure = loader.program.clone().map(|program| loader.closure(program)).unwrap_or_default();
+    let mut closure =
+        loader.program.clone().map(|program| loader.closure(program)).unwrap_or_default();
     let bind_now = process.env.get("LD_BIND_NOW").is_some_and(|value| !value.is_empty());
     let program = entry_point.map(|entry| Program {
         path: entry.executable.path.to_string(),
@@ -56,10 +66,17 @@ pub fn inspect(reader: Rc<Reader>, process: &Process, mounts: &[ImagePath], node
     let mut python = Vec::new();
     for environment in &environments {
         let (frameworks, first) = frameworks::find(&loader, environment);
-        if environment.active && !first.is_empty() && program.as_ref().is_some_and(|program| program.objects.is_empty()) {
+        if environment.active
+            && !first.is_empty()
+            && program.as_ref().is_some_and(|program| program.objects.is_empty())
+        {
             closure = first;
         }
-        python.push(PythonEnv { prefix: environment.prefix.path.to_string(), active: environment.active, frameworks });
+        python.push(PythonEnv {
+            prefix: environment.prefix.path.to_string(),
+            active: environment.active,
+            frameworks,
+        });
     }
     let toolkit = toolkit::describe(&loader, &homes);
     if root.is_spent() {

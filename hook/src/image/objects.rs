@@ -18,12 +18,24 @@ pub enum Loading {
 }
 
 pub fn describe(loader: &Loader, closure: &[Loaded], loading: Loading) -> Vec<Object> {
-    let is_driver = |loaded: &Loaded| loaded.object.elf().and_then(|elf| elf.soname.as_deref()).is_some_and(catalog::is_driver_library);
+    let is_driver = |loaded: &Loaded| {
+        loaded
+            .object
+            .elf()
+            .and_then(|elf| elf.soname.as_deref())
+            .is_some_and(catalog::is_driver_library)
+    };
     let members = closure.iter().filter(|loaded| !is_driver(loaded));
     // Other libraries use the `cu` prefix too, and some stand in for parts of the driver.
-    let exports: Vec<_> = members.clone().filter_map(|loaded| loaded.object.elf()?.exports.as_ref()).filter(|all| !all.is_empty()).collect();
+    let exports: Vec<_> = members
+        .clone()
+        .filter_map(|loaded| loaded.object.elf()?.exports.as_ref())
+        .filter(|all| !all.is_empty())
+        .collect();
     let from_driver = |symbols: &[String]| -> Vec<String> {
-        let unmet = symbols.iter().filter(|symbol| loader.reader.root.proceed() && !exports.iter().any(|all| all.contains(symbol)));
+        let unmet = symbols.iter().filter(|symbol| {
+            loader.reader.root.proceed() && !exports.iter().any(|all| all.contains(symbol))
+        });
         unmet.cloned().collect()
     };
 
@@ -35,22 +47,38 @@ pub fn describe(loader: &Loader, closure: &[Loaded], loading: Loading) -> Vec<Ob
             name if is_toolkit_library(name) => Role::Toolkit,
             _ => Role::Library,
         };
-        let mut imports = Imports { eager: from_driver(&elf.imports.eager), lazy: from_driver(&elf.imports.lazy), weak: from_driver(&elf.imports.weak) };
+        let mut imports = Imports {
+            eager: from_driver(&elf.imports.eager),
+            lazy: from_driver(&elf.imports.lazy),
+            weak: from_driver(&elf.imports.weak),
+        };
         if loading != (Loading::Program { bind_now: false }) {
             imports.eager.append(&mut imports.lazy);
         }
         // A framework is judged by its own kernels. It can do without any one toolkit library,
         // and theirs run to gigabytes.
-        let code = (role != Role::Toolkit || loading != Loading::Module).then(|| loader.reader.gpu_code(&object.entry)).flatten();
-        let of_cuda = |name: &str| is_toolkit_library(file_name(name)) || catalog::is_driver_library(file_name(name));
+        let code = (role != Role::Toolkit || loading != Loading::Module)
+            .then(|| loader.reader.gpu_code(&object.entry))
+            .flatten();
+        let of_cuda = |name: &str| {
+            is_toolkit_library(file_name(name)) || catalog::is_driver_library(file_name(name))
+        };
         let links = needs.iter().filter(|(name, _)| of_cuda(name)).take(MAX_LINKS);
-        let links: Vec<_> = links.map(|(name, hit)| Link { name: file_name(name).to_owned(), found: hit.as_ref().map(Hit::fact) }).collect();
+        let links: Vec<_> = links
+            .map(|(name, hit)| Link {
+                name: file_name(name).to_owned(),
+                found: hit.as_ref().map(Hit::fact),
+            })
+            .collect();
         if links.is_empty() && imports.is_empty() && code.is_none() {
             continue;
         }
         import_count += imports.all().count();
         if objects.len() == MAX_OBJECTS || import_count > MAX_IMPORTS {
-            loader.reader.gap(format!("{} links too many CUDA libraries to list", closure[0].object.entry.path));
+            loader.reader.gap(format!(
+                "{} links too many CUDA libraries to list",
+                closure[0].object.entry.path
+            ));
             break;
         }
         objects.push(Object { path: object.entry.path.to_string(), role, links, imports, code });

@@ -56,7 +56,11 @@ impl ImagePath {
     }
 
     pub fn is_within(&self, folder: &Self) -> bool {
-        folder.0 == b"/" || self.0.strip_prefix(folder.0.as_slice()).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
+        folder.0 == b"/"
+            || self
+                .0
+                .strip_prefix(folder.0.as_slice())
+                .is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
     }
 }
 

@@ -13,8 +13,16 @@ const MAX_HOPS: usize = 16;
 const SHEBANG: usize = 256;
 
 /// Programs that run their arguments. The last is the entry point of NVIDIA's images.
-const LAUNCHERS: [&str; 8] =
-    ["env", "tini", "tini-static", "docker-init", "podman-init", "catatonit", "dumb-init", "nvidia_entrypoint.sh"];
+const LAUNCHERS: [&str; 8] = [
+    "env",
+    "tini",
+    "tini-static",
+    "docker-init",
+    "podman-init",
+    "catatonit",
+    "dumb-init",
+    "nvidia_entrypoint.sh",
+];
 const INTERPRETERS: [&str; 12] =
     ["sh", "bash", "dash", "ash", "zsh", "ksh", "perl", "ruby", "node", "java", "julia", "Rscript"];
 
@@ -37,18 +45,20 @@ pub fn resolve(reader: &Reader, process: &mut Process) -> Option<EntryPoint> {
         }
         let (invoked, executable) = locate(reader, process, &command)?;
         if reader.content(&executable).elf().is_some() {
-            let kind = if [name, executable.path.name()].iter().any(|name| name.starts_with("python")) {
-                ProgramKind::Python
-            } else if scripted || INTERPRETERS.contains(&name) {
-                ProgramKind::Script
-            } else {
-                ProgramKind::Native
-            };
+            let kind =
+                if [name, executable.path.name()].iter().any(|name| name.starts_with("python")) {
+                    ProgramKind::Python
+                } else if scripted || INTERPRETERS.contains(&name) {
+                    ProgramKind::Script
+                } else {
+                    ProgramKind::Native
+                };
             return Some(EntryPoint { invoked, executable, kind });
         }
         let head = reader.root.read(&executable, SHEBANG)?;
         let line = String::from_utf8_lossy(head.strip_prefix(b"#!")?).lines().next()?.to_owned();
-        arguments = line.split_whitespace().map(str::to_owned).chain([invoked.to_string()]).collect();
+        arguments =
+            line.split_whitespace().map(str::to_owned).chain([invoked.to_string()]).collect();
         scripted = true;
     }
     None
@@ -58,7 +68,9 @@ pub fn resolve(reader: &Reader, process: &mut Process) -> Option<EntryPoint> {
 fn skip_options(launcher: &str, arguments: &mut VecDeque<String>, process: &mut Process) -> bool {
     while let Some(argument) = arguments.pop_front() {
         match (launcher, argument.as_str(), argument.split_once('=')) {
-            ("env", "-u" | "--unset", _) => process.env.remove(&arguments.pop_front().unwrap_or_default()),
+            ("env", "-u" | "--unset", _) => {
+                process.env.remove(&arguments.pop_front().unwrap_or_default())
+            }
             ("env", "-C" | "--chdir", _) => process.cwd = arguments.pop_front().unwrap_or_default(),
             ("env", "-i" | "-", _) => process.env = crate::container::Env::default(),
             (_, "-p" | "-e" | "-r", _) => _ = arguments.pop_front(),
@@ -74,9 +86,17 @@ fn skip_options(launcher: &str, arguments: &mut VecDeque<String>, process: &mut 
 }
 
 fn locate(reader: &Reader, process: &Process, command: &str) -> Option<(ImagePath, Rc<Entry>)> {
-    let file = |path: ImagePath| reader.root.file(path.as_bytes()).filter(|entry| entry.is_regular()).map(|entry| (path, entry));
+    let file = |path: ImagePath| {
+        reader
+            .root
+            .file(path.as_bytes())
+            .filter(|entry| entry.is_regular())
+            .map(|entry| (path, entry))
+    };
     if command.contains('/') {
         return file(ImagePath::new(&process.cwd).join(command));
     }
-    process.path().find_map(|folder| file(folder.join(command)).filter(|(_, entry)| entry.stat.st_mode & 0o111 != 0))
+    process.path().find_map(|folder| {
+        file(folder.join(command)).filter(|(_, entry)| entry.stat.st_mode & 0o111 != 0)
+    })
 }

@@ -45,7 +45,8 @@ impl Reader {
         if let Some(known) = self.contents.borrow().get(&entry.identity()) {
             return known.clone();
         }
-        let content = (entry.stat.st_size > 0).then(|| self.cached("elf", entry, elf::read)).flatten();
+        let content =
+            (entry.stat.st_size > 0).then(|| self.cached("elf", entry, elf::read)).flatten();
         let content = Rc::new(content.unwrap_or_default());
         self.contents.borrow_mut().insert(entry.identity(), content.clone());
         content
@@ -53,18 +54,28 @@ impl Reader {
 
     pub fn gpu_code(&self, entry: &Entry) -> Option<GpuCode> {
         let section = self.content(entry).elf()?.fatbins.clone()?;
-        self.cached("fatbin", entry, |file| elf::fatbin::read(file, section, || self.root.proceed()))?
+        self.cached("fatbin", entry, |file| {
+            elf::fatbin::read(file, section, || self.root.proceed())
+        })?
     }
 
     fn entry_name(&self, kind: &str, entry: &Entry) -> Option<String> {
         let Identity { device, inode, size, ctime } = entry.identity();
         let mut backings = self.backings.borrow_mut();
-        let backing = backings.entry(device).or_insert_with(|| Some(backing::of(&self.root.handle(entry)?, &self.mounts)?.into()));
-        let name = cache::name_for(&format!("{kind} {} {inode} {size} {ctime:?}", backing.as_ref()?));
+        let backing = backings
+            .entry(device)
+            .or_insert_with(|| Some(backing::of(&self.root.handle(entry)?, &self.mounts)?.into()));
+        let name =
+            cache::name_for(&format!("{kind} {} {inode} {size} {ctime:?}", backing.as_ref()?));
         Some(format!("image/{:02x}/{name}", u8::from_str_radix(&name[..2], 16).ok()? % 64))
     }
 
-    fn cached<T: Serialize + DeserializeOwned>(&self, kind: &str, entry: &Entry, read: impl FnOnce(&File) -> T) -> Option<T> {
+    fn cached<T: Serialize + DeserializeOwned>(
+        &self,
+        kind: &str,
+        entry: &Entry,
+        read: impl FnOnce(&File) -> T,
+    ) -> Option<T> {
         let name = entry.is_regular().then(|| self.entry_name(kind, entry))?;
         if let Some(value) = name.as_ref().and_then(|name| self.cache.load(name, |_| true)) {
             return Some(value);
@@ -74,7 +85,8 @@ impl Reader {
         // Read-ahead would pull in a large part of a file of which only the headers are wanted.
         _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
         let value = read(&file);
-        let unchanged = rustix::fs::fstat(&file).is_ok_and(|now| Identity::from(&now) == entry.identity());
+        let unchanged =
+            rustix::fs::fstat(&file).is_ok_and(|now| Identity::from(&now) == entry.identity());
         if let Some(name) = name.filter(|_| settled && unchanged && !self.root.is_spent()) {
             self.cache.store_small(&name, &value);
         }

@@ -103,7 +103,14 @@ impl Entry {
 impl Folder {
     fn new(path: ImagePath, parent: Weak<Self>, exists: bool, fd: Option<Rc<OwnedFd>>) -> Rc<Self> {
         let fd = fd.map(OnceCell::from).unwrap_or_default();
-        Rc::new(Self { path, parent, exists, fd, children: RefCell::default(), listing: OnceCell::new() })
+        Rc::new(Self {
+            path,
+            parent,
+            exists,
+            fd,
+            children: RefCell::default(),
+            listing: OnceCell::new(),
+        })
     }
 }
 
@@ -112,7 +119,8 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 impl ImageRoot {
     pub fn open(rootfs: &Path) -> Result<Self> {
         let fd = rustix::fs::open(rootfs, FOLDER, Mode::empty());
-        let fd = fd.with_context(|| format!("cannot open the root filesystem {}", rootfs.display()))?;
+        let fd =
+            fd.with_context(|| format!("cannot open the root filesystem {}", rootfs.display()))?;
         Ok(Self::at(Some(fd.into())))
     }
 
@@ -164,8 +172,17 @@ impl ImageRoot {
         if let Some(fd) = folder.fd.get() {
             return Some(fd.clone());
         }
-        let parent = self.folder_fd(&*folder.parent.upgrade().filter(|_| folder.exists && self.proceed())?)?;
-        let fd = Rc::new(rustix::fs::openat(&*parent, folder.path.name_os(), FOLDER | OFlags::NOFOLLOW, Mode::empty()).ok()?);
+        let parent =
+            self.folder_fd(&*folder.parent.upgrade().filter(|_| folder.exists && self.proceed())?)?;
+        let fd = Rc::new(
+            rustix::fs::openat(
+                &*parent,
+                folder.path.name_os(),
+                FOLDER | OFlags::NOFOLLOW,
+                Mode::empty(),
+            )
+            .ok()?,
+        );
         if self.held.get() < MAX_HELD_FOLDERS {
             self.held.set(self.held.get() + 1);
             _ = folder.fd.set(fd.clone());
@@ -179,12 +196,26 @@ impl ImageRoot {
         }
         self.lookups.set(self.lookups.get() + 1);
         let look = || {
-            let (fd, path, name) = (self.folder_fd(folder)?, folder.path.join(name), OsStr::from_bytes(name));
-            let stat = rustix::fs::statat(&*fd, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| path.as_bytes().len() < MAX_PATH && components(path.as_bytes()).count() <= MAX_DEPTH)?;
+            let (fd, path, name) =
+                (self.folder_fd(folder)?, folder.path.join(name), OsStr::from_bytes(name));
+            let stat =
+                rustix::fs::statat(&*fd, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| {
+                    path.as_bytes().len() < MAX_PATH
+                        && components(path.as_bytes()).count() <= MAX_DEPTH
+                })?;
             Some(match FileType::from_raw_mode(stat.st_mode) {
-                FileType::Symlink => Child::Link(rustix::fs::readlinkat(&*fd, name, Vec::new()).ok()?.as_bytes().into()),
-                FileType::Directory => Child::Folder(Folder::new(path, Rc::downgrade(folder), true, None)),
-                _ => Child::File(Rc::new(Entry { path, stat, folder: Rc::downgrade(folder), volume: None })),
+                FileType::Symlink => Child::Link(
+                    rustix::fs::readlinkat(&*fd, name, Vec::new()).ok()?.as_bytes().into(),
+                ),
+                FileType::Directory => {
+                    Child::Folder(Folder::new(path, Rc::downgrade(folder), true, None))
+                }
+                _ => Child::File(Rc::new(Entry {
+                    path,
+                    stat,
+                    folder: Rc::downgrade(folder),
+                    volume: None,
+                })),
             })
         };
         let child = look();
@@ -203,7 +234,9 @@ impl ImageRoot {
                     names.push(name.to_vec());
                     Found::Missing(folder, names)
                 }
-                Found::Folder(folder) if name == b".." => Found::Folder(folder.parent.upgrade().unwrap_or(folder)),
+                Found::Folder(folder) if name == b".." => {
+                    Found::Folder(folder.parent.upgrade().unwrap_or(folder))
+                }
                 Found::Folder(folder) => match self.child(&folder, name) {
                     None => Found::Missing(folder, vec![name.to_vec()]),
                     Some(Child::Folder(child)) => Found::Folder(child),
@@ -251,16 +284,21 @@ impl ImageRoot {
         if let Some(volume) = &entry.volume {
             return volume.try_clone().ok();
         }
-        let (folder, flags) = (self.folder_fd(&*entry.folder()?)?, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
-        let handle = rustix::fs::openat(&*folder, entry.path.name_os(), flags, Mode::empty()).ok()?;
+        let (folder, flags) =
+            (self.folder_fd(&*entry.folder()?)?, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC);
+        let handle =
+            rustix::fs::openat(&*folder, entry.path.name_os(), flags, Mode::empty()).ok()?;
         let now = rustix::fs::fstat(&handle).ok()?;
-        (Identity::from(&now).is_same_file(&entry.identity()) && now.st_mode == entry.stat.st_mode).then_some(handle)
+        (Identity::from(&now).is_same_file(&entry.identity()) && now.st_mode == entry.stat.st_mode)
+            .then_some(handle)
     }
 
     /// Opens a regular file. Opening anything else could block or act on a device, and the
     /// "files" of procfs and its kin are the host's.
     pub fn open_file(&self, entry: &Entry) -> Option<File> {
-        let handle = self.handle(entry).filter(|handle| entry.is_regular() && !mounts::is_kernel_filesystem(handle))?;
+        let handle = self
+            .handle(entry)
+            .filter(|handle| entry.is_regular() && !mounts::is_kernel_filesystem(handle))?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         rustix::fs::open(mounts::fd_path(&handle), flags, Mode::empty()).ok().map(File::from)
     }
@@ -279,14 +317,30 @@ impl ImageRoot {
 
     pub fn list(&self, folder: &Folder) -> Rc<Listing> {
         let read = || {
-            let fd = self.folder_fd(folder).filter(|fd| self.proceed() && !mounts::is_kernel_filesystem(&**fd))?;
-            let fd = rustix::fs::openat(&*fd, ".", OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()?;
+            let fd = self
+                .folder_fd(folder)
+                .filter(|fd| self.proceed() && !mounts::is_kernel_filesystem(&**fd))?;
+            let fd = rustix::fs::openat(
+                &*fd,
+                ".",
+                OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+            .ok()?;
             let mut buffer = Vec::with_capacity(32 << 10);
-            let (mut entries, mut listing) = (rustix::fs::RawDir::new(fd, buffer.spare_capacity_mut()), Listing::default());
+            let (mut entries, mut listing) =
+                (rustix::fs::RawDir::new(fd, buffer.spare_capacity_mut()), Listing::default());
             for count in 0..=MAX_LISTING {
                 let Some(Ok(entry)) = entries.next() else { break };
                 listing.truncated = count == MAX_LISTING;
-                listing.names.extend(entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | "..")).map(str::to_owned));
+                listing.names.extend(
+                    entry
+                        .file_name()
+                        .to_str()
+                        .ok()
+                        .filter(|name| !matches!(*name, "." | ".."))
+                        .map(str::to_owned),
+                );
             }
             self.lookups.set(self.lookups.get() + listing.names.len() as u32 / 4);
             Some(listing)
@@ -295,7 +349,9 @@ impl ImageRoot {
             let mut listing = read().unwrap_or_default();
             let children = folder.children.borrow();
             let known = children.iter().filter(|(_, child)| child.is_some());
-            listing.names.extend(known.filter_map(|(name, _)| String::from_utf8(name.clone()).ok()));
+            listing
+                .names
+                .extend(known.filter_map(|(name, _)| String::from_utf8(name.clone()).ok()));
             listing.names.sort_unstable();
             listing.names.dedup();
             Rc::new(listing)
@@ -306,7 +362,9 @@ impl ImageRoot {
     /// Shows a mount that the runtime has yet to make: a host path, or else an empty folder.
     pub fn add_volume(&self, destination: &ImagePath, source: Option<&Path>) -> Option<()> {
         let (mut parent, mut names) = match self.walk(&self.top, destination.as_bytes())? {
-            Found::Folder(folder) => (folder.parent.upgrade()?, vec![folder.path.name_os().as_bytes().to_vec()]),
+            Found::Folder(folder) => {
+                (folder.parent.upgrade()?, vec![folder.path.name_os().as_bytes().to_vec()])
+            }
             Found::File(entry) => (entry.folder()?, vec![entry.path.name_os().as_bytes().to_vec()]),
             Found::Missing(folder, names) => (folder, names),
         };
@@ -319,11 +377,18 @@ impl ImageRoot {
         let (path, above) = (parent.path.join(&last), Rc::downgrade(&parent));
         let child = match source {
             Some(file) if !file.is_dir() => {
-                let fd = rustix::fs::open(file, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-                Child::File(Rc::new(Entry { path, stat: rustix::fs::fstat(&fd).ok()?, folder: above, volume: Some(fd) }))
+                let fd =
+                    rustix::fs::open(file, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+                Child::File(Rc::new(Entry {
+                    path,
+                    stat: rustix::fs::fstat(&fd).ok()?,
+                    folder: above,
+                    volume: Some(fd),
+                }))
             }
             _ => {
-                let fd = source.and_then(|folder| rustix::fs::open(folder, FOLDER, Mode::empty()).ok());
+                let fd =
+                    source.and_then(|folder| rustix::fs::open(folder, FOLDER, Mode::empty()).ok());
                 Child::Folder(Folder::new(path, above, fd.is_some(), fd.map(Rc::new)))
             }
         };
@@ -336,7 +401,9 @@ impl ImageRoot {
         Some(match self.walk(&self.top, path.as_bytes())? {
             Found::Folder(folder) => folder.path.clone(),
             Found::File(entry) => entry.path.clone(),
-            Found::Missing(folder, names) => names.iter().fold(folder.path.clone(), |path, name| path.join(name)),
+            Found::Missing(folder, names) => {
+                names.iter().fold(folder.path.clone(), |path, name| path.join(name))
+            }
         })
     }
 }

@@ -61,10 +61,18 @@ struct Planner<'a> {
 }
 
 impl Engine {
-    pub(super) fn edits(self, root: &Root, config: &ConfigFile) -> Result<(Vec<Edit>, Vec<String>)> {
+    pub(super) fn edits(
+        self,
+        root: &Root,
+        config: &ConfigFile,
+    ) -> Result<(Vec<Edit>, Vec<String>)> {
         let own = std::env::current_exe().context("cannot tell where this program is")?;
-        let packaged = ["/usr/bin/cudagate", "/usr/local/bin/cudagate"].map(PathBuf::from).into_iter().find(|path| !root.is_live() && root.host_path(path).is_file());
-        let program = packaged.unwrap_or_else(|| Path::new("/").join(own.strip_prefix(&root.0).unwrap_or(&own)));
+        let packaged = ["/usr/bin/cudagate", "/usr/local/bin/cudagate"]
+            .map(PathBuf::from)
+            .into_iter()
+            .find(|path| !root.is_live() && root.host_path(path).is_file());
+        let program = packaged
+            .unwrap_or_else(|| Path::new("/").join(own.strip_prefix(&root.0).unwrap_or(&own)));
         let mut planner = Planner { root, config, program, edits: Vec::new(), notes: Vec::new() };
         match self {
             Self::Podman => planner.podman(),
@@ -79,10 +87,14 @@ impl Engine {
 
     pub fn restart_advice(self) -> &'static str {
         match self {
-            Self::Podman | Self::Nvidia => "Nothing needs a restart; this holds from the next container on.",
+            Self::Podman | Self::Nvidia => {
+                "Nothing needs a restart; this holds from the next container on."
+            }
             Self::Docker => "Now run `systemctl restart docker`.",
             Self::Containerd => "Now run `systemctl restart containerd`.",
-            Self::CriO => "Nothing needs a restart, unless the hooks folder is new: then run `systemctl restart crio`.",
+            Self::CriO => {
+                "Nothing needs a restart, unless the hooks folder is new: then run `systemctl restart crio`."
+            }
         }
     }
 }
@@ -99,11 +111,23 @@ impl Planner<'_> {
 
     /// The wrapper's path: the package's own link, or a new one.
     fn wrapper(&mut self) -> String {
-        if let Some(path) = self.config.0.as_ref().filter(|path| *path != Path::new(crate::config::DEFAULT_PATH)) {
-            self.notes.push(format!("{WRAPPER} reads {}, not {}; make the first a link to the second.", crate::config::DEFAULT_PATH, path.display()));
+        if let Some(path) =
+            self.config.0.as_ref().filter(|path| *path != Path::new(crate::config::DEFAULT_PATH))
+        {
+            self.notes.push(format!(
+                "{WRAPPER} reads {}, not {}; make the first a link to the second.",
+                crate::config::DEFAULT_PATH,
+                path.display()
+            ));
         }
-        let (beside, local) = (self.program.with_file_name(WRAPPER), Path::new("/usr/local/bin").join(WRAPPER));
-        if self.root.host_path(&beside).read_link().is_ok_and(|target| target == Path::new("cudagate")) {
+        let (beside, local) =
+            (self.program.with_file_name(WRAPPER), Path::new("/usr/local/bin").join(WRAPPER));
+        if self
+            .root
+            .host_path(&beside)
+            .read_link()
+            .is_ok_and(|target| target == Path::new("cudagate"))
+        {
             return beside.display().to_string();
         }
         self.edits.push(Edit::Link(local.clone(), self.program.clone()));
@@ -113,7 +137,11 @@ impl Planner<'_> {
     fn podman(&mut self) -> Result<()> {
         self.hook_file(SITE_HOOKS, "zz-cudagate", "prestart")?;
         // CRI-O may read the site's folder too, and refuses a stage that it does not know.
-        let precreate = if self.root.host_path(Path::new("/etc/crio")).exists() { "/etc/cudagate/hooks.d" } else { SITE_HOOKS };
+        let precreate = if self.root.host_path(Path::new("/etc/crio")).exists() {
+            "/etc/cudagate/hooks.d"
+        } else {
+            SITE_HOOKS
+        };
         self.hook_file(precreate, "zz-cudagate-precreate", "precreate")?;
         // Unless containers.conf names the folder, `podman restart` skips the hooks in it.
         let listed = self.root.settings(CONTAINERS_CONF)?.texts(&["engine", "hooks_dir"]);
@@ -123,7 +151,10 @@ impl Planner<'_> {
                 folders.push(folder.into());
             }
         }
-        let values = vec![(key(&["engine", "hooks_dir"]), json!(folders)), (key(&["engine", "runtimes", "cudagate"]), json!([self.wrapper()]))];
+        let values = vec![
+            (key(&["engine", "hooks_dir"]), json!(folders)),
+            (key(&["engine", "runtimes", "cudagate"]), json!([self.wrapper()])),
+        ];
         self.edits.push(Edit::Keys(CONTAINERS_CONF, values));
         self.notes.push("Without NVIDIA's toolkit, give out GPUs with `cudagate cdi generate` or `podman --runtime cudagate`.".into());
         Ok(())
@@ -142,10 +173,16 @@ impl Planner<'_> {
     fn docker(&mut self) -> Result<()> {
         let default = self.root.settings(DAEMON_JSON)?.text(&["default-runtime"]);
         let mut values = vec![(key(&["runtimes", "cudagate", "path"]), json!(self.wrapper()))];
-        values.extend(self.may_replace(default.as_deref()).then(|| (key(&["default-runtime"]), json!("cudagate"))));
+        values.extend(
+            self.may_replace(default.as_deref())
+                .then(|| (key(&["default-runtime"]), json!("cudagate"))),
+        );
         let stand_in = Path::new("/usr/local/bin").join(LEGACY_HOOK);
-        let places = ["/usr/bin", "/usr/sbin", "/usr/local/sbin", "/usr/local/bin"].map(|folder| self.root.host_path(&Path::new(folder).join(LEGACY_HOOK)));
-        let is_nvidias = |path: &PathBuf| path.exists() && !path.read_link().is_ok_and(|target| target.ends_with("cudagate"));
+        let places = ["/usr/bin", "/usr/sbin", "/usr/local/sbin", "/usr/local/bin"]
+            .map(|folder| self.root.host_path(&Path::new(folder).join(LEGACY_HOOK)));
+        let is_nvidias = |path: &PathBuf| {
+            path.exists() && !path.read_link().is_ok_and(|target| target.ends_with("cudagate"))
+        };
         if !places.iter().any(is_nvidias) {
             self.edits.push(Edit::Link(stand_in, self.program.clone()));
         }
@@ -159,22 +196,35 @@ impl Planner<'_> {
         let under = |names: &[&str]| key(&[&table, names].concat());
         let default = settings.text(&under(&["default_runtime_name"]));
         // runc's table has what the site needs of any runtime, such as SystemdCgroup.
-        let model = settings.get(&under(&["runtimes", "cudagate"])).or_else(|| settings.get(&under(&["runtimes", "runc"])));
+        let model = settings
+            .get(&under(&["runtimes", "cudagate"]))
+            .or_else(|| settings.get(&under(&["runtimes", "runc"])));
         let mut runtime = model.filter(Value::is_object).unwrap_or(json!({}));
         runtime["runtime_type"] = json!("io.containerd.runc.v2");
-        ensure!(runtime["options"].is_object() || runtime["options"].is_null(), "{CONTAINERD_TOML}: the runtime's `options` is not a table");
+        ensure!(
+            runtime["options"].is_object() || runtime["options"].is_null(),
+            "{CONTAINERD_TOML}: the runtime's `options` is not a table"
+        );
         let wrapper = self.wrapper();
         runtime["options"]["BinaryName"] = json!(wrapper);
         let mut values = Vec::from_iter(is_blank(&settings).then(|| (key(&["version"]), json!(2))));
-        values.extend(self.may_replace(default.as_deref()).then(|| (under(&["default_runtime_name"]), json!("cudagate"))));
+        values.extend(
+            self.may_replace(default.as_deref())
+                .then(|| (under(&["default_runtime_name"]), json!("cudagate"))),
+        );
         values.push((under(&["runtimes", "cudagate"]), runtime));
         self.edits.push(Edit::Keys(CONTAINERD_TOML, values));
-        self.notes.push(format!("This covers Kubernetes. With ctr, pass `--runc-binary {wrapper}`."));
+        self.notes
+            .push(format!("This covers Kubernetes. With ctr, pass `--runc-binary {wrapper}`."));
         Ok(())
     }
 
     fn nvidia(&mut self) -> Result<()> {
-        let listed = self.root.settings(toolkit::PATH)?.texts(&NVIDIA_RUNTIMES).unwrap_or_else(|| key(&["runc", "crun"]));
+        let listed = self
+            .root
+            .settings(toolkit::PATH)?
+            .texts(&NVIDIA_RUNTIMES)
+            .unwrap_or_else(|| key(&["runc", "crun"]));
         let others = listed.into_iter().filter(|runtime| !runtime.ends_with(WRAPPER));
         let runtimes: Vec<_> = [self.wrapper()].into_iter().chain(others).collect();
         self.edits.push(Edit::Keys(toolkit::PATH, vec![(key(&NVIDIA_RUNTIMES), json!(runtimes))]));

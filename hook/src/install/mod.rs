@@ -17,7 +17,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use settings::Settings;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 const BACKUP: &str = "cudagate-backup";
@@ -41,7 +41,9 @@ impl Root {
     fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {
         match std::fs::read(self.host_path(path)) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            result => result.map(Some).with_context(|| format!("cannot read {}", self.host_path(path).display())),
+            result => result
+                .map(Some)
+                .with_context(|| format!("cannot read {}", self.host_path(path).display())),
         }
     }
 
@@ -62,8 +64,8 @@ enum Edit {
 struct Receipt {
     files: BTreeMap<PathBuf, Changed>,
     links: BTreeMap<PathBuf, PathBuf>,
-    /// Folders that were created, outermost first.
-    folders: Vec<PathBuf>,
+    /// Folders that were created, in order, so that each follows its parent.
+    folders: BTreeSet<PathBuf>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -97,16 +99,26 @@ fn receipt_path(engine: Engine) -> PathBuf {
 
 fn receipt(engine: Engine, root: &Root) -> Result<Option<Receipt>> {
     let path = root.host_path(&receipt_path(engine));
-    path.exists().then(|| crate::text::read_json(&path, "a receipt of `cudagate install`")).transpose()
+    path.exists()
+        .then(|| crate::text::read_json(&path, "a receipt of `cudagate install`"))
+        .transpose()
+}
+
+fn other_receipts(engine: Engine, root: &Root) -> impl Iterator<Item = Receipt> {
+    let others = Engine::value_variants().iter().filter(move |other| **other != engine);
+    others.filter_map(|other| receipt(*other, root).ok().flatten())
 }
 
 fn shared_with_others(link: &Path, engine: Engine, root: &Root) -> bool {
-    let others = Engine::value_variants().iter().filter(|other| **other != engine);
-    others.filter_map(|other| receipt(*other, root).ok().flatten()).any(|receipt| receipt.links.contains_key(link))
+    other_receipts(engine, root).any(|receipt| receipt.links.contains_key(link))
 }
 
 /// The steps, and what to tell the admin.
-pub fn plan_install(engine: Engine, root: &Root, config: &ConfigFile) -> Result<(Vec<Step>, Vec<String>)> {
+pub fn plan_install(
+    engine: Engine,
+    root: &Root,
+    config: &ConfigFile,
+) -> Result<(Vec<Step>, Vec<String>)> {
     let (edits, notes) = engine.edits(root, config)?;
     let mut receipt = receipt(engine, root)?.unwrap_or_default();
     let (mut backups, mut steps) = (Vec::new(), Vec::new());
@@ -114,8 +126,15 @@ pub fn plan_install(engine: Engine, root: &Root, config: &ConfigFile) -> Result<
         let (path, contents, keys) = match edit {
             Edit::Link(link, target) => {
                 let found = root.host_path(&link).read_link().ok();
-                let is_ours = receipt.links.contains_key(&link) || shared_with_others(&link, engine, root);
-                ensure!(is_ours || found.as_ref() == Some(&target) || root.host_path(&link).symlink_metadata().is_err(), "{} exists, and is not cudagate's", link.display());
+                let is_ours =
+                    receipt.links.contains_key(&link) || shared_with_others(&link, engine, root);
+                ensure!(
+                    is_ours
+                        || found.as_ref() == Some(&target)
+                        || root.host_path(&link).symlink_metadata().is_err(),
+                    "{} exists, and is not cudagate's",
+                    link.display()
+                );
                 if is_ours || found.is_none() {
                     receipt.links.insert(link.clone(), target.clone());
                 }
@@ -127,12 +146,19 @@ pub fn plan_install(engine: Engine, root: &Root, config: &ConfigFile) -> Result<
             Edit::File(path, contents) => (PathBuf::from(path), contents.into_bytes(), Vec::new()),
             Edit::Keys(path, values) => {
                 let mut settings = root.settings(path)?;
-                let differing: Vec<_> = values.into_iter().filter(|(key, value)| settings.get(key).as_ref() != Some(value)).collect();
+                let differing: Vec<_> = values
+                    .into_iter()
+                    .filter(|(key, value)| settings.get(key).as_ref() != Some(value))
+                    .collect();
                 if differing.is_empty() {
                     continue;
                 }
-                let before = differing.iter().map(|(key, _)| (key.clone(), settings.get(key))).collect();
-                differing.iter().try_for_each(|(key, value)| settings.set(key, Some(value))).with_context(|| path.to_owned())?;
+                let before =
+                    differing.iter().map(|(key, _)| (key.clone(), settings.get(key))).collect();
+                differing
+                    .iter()
+                    .try_for_each(|(key, value)| settings.set(key, Some(value)))
+                    .with_context(|| path.to_owned())?;
                 (path.into(), settings.to_bytes(), before)
             }
         };
@@ -142,20 +168,38 @@ pub fn plan_install(engine: Engine, root: &Root, config: &ConfigFile) -> Result<
         }
         let old_digest = old.as_deref().map(crate::engine::digest);
         let changed = receipt.files.entry(path.clone()).or_insert_with(|| {
-            backups.extend(old.is_some().then(|| Step { path: path.with_added_extension(BACKUP), action: Action::Copy(path.clone()), is_visible: false }));
+            backups.extend(old.is_some().then(|| Step {
+                path: path.with_added_extension(BACKUP),
+                action: Action::Copy(path.clone()),
+                is_visible: false,
+            }));
             Changed { existed: old.is_some(), written: old_digest.clone(), keys: Vec::new() }
         });
-        changed.written = (changed.written == old_digest || keys.is_empty()).then(|| crate::engine::digest(&contents));
-        let new_keys: Vec<_> = keys.into_iter().filter(|(key, _)| changed.keys.iter().all(|(known, _)| known != key)).collect();
+        changed.written = (changed.written == old_digest || keys.is_empty())
+            .then(|| crate::engine::digest(&contents));
+        let new_keys: Vec<_> = keys
+            .into_iter()
+            .filter(|(key, _)| changed.keys.iter().all(|(known, _)| known != key))
+            .collect();
         changed.keys.extend(new_keys);
         steps.push(Step { path, action: Action::Write(contents), is_visible: true });
     }
     for path in steps.iter().map(|step| &step.path).chain([&receipt_path(engine)]) {
-        let missing: Vec<_> = path.ancestors().skip(1).filter(|folder| !root.host_path(folder).exists() && !receipt.folders.iter().any(|known| known == folder)).collect();
-        receipt.folders.extend(missing.into_iter().rev().map(Path::to_owned));
+        receipt.folders.extend(
+            path.ancestors()
+                .skip(1)
+                .filter(|folder| !root.host_path(folder).exists())
+                .map(Path::to_owned),
+        );
     }
+    // Whichever engine is uninstalled last removes the folders that they share.
+    receipt.folders.extend(other_receipts(engine, root).flat_map(|other| other.folders));
     // The receipt goes before the changes, so that an interrupted installation can be undone.
-    backups.push(Step { path: receipt_path(engine), action: Action::Write(serde_json::to_vec_pretty(&receipt)?), is_visible: false });
+    backups.push(Step {
+        path: receipt_path(engine),
+        action: Action::Write(serde_json::to_vec_pretty(&receipt)?),
+        is_visible: false,
+    });
     Ok((backups.into_iter().chain(steps).collect(), notes))
 }
 
@@ -167,7 +211,8 @@ pub fn plan_uninstall(engine: Engine, root: &Root) -> Result<Vec<Step>> {
         let original = if changed.existed { root.read(&backup)? } else { None };
         tidying.extend(original.is_some().then_some(backup));
         let Some(now) = root.read(&path)? else { continue };
-        let untouched = changed.written == Some(crate::engine::digest(&now)) && original.is_some() == changed.existed;
+        let untouched = changed.written == Some(crate::engine::digest(&now))
+            && original.is_some() == changed.existed;
         let action = if untouched || changed.keys.is_empty() {
             original.map_or(Action::Remove, Action::Write)
         } else {
@@ -178,13 +223,23 @@ pub fn plan_uninstall(engine: Engine, root: &Root) -> Result<Vec<Step>> {
         steps.push(Step { path, action, is_visible: true });
     }
     for (link, target) in receipt.links {
-        if root.host_path(&link).read_link().ok() == Some(target) && !shared_with_others(&link, engine, root) {
+        if root.host_path(&link).read_link().ok() == Some(target)
+            && !shared_with_others(&link, engine, root)
+        {
             steps.push(Step { path: link, action: Action::Remove, is_visible: true });
         }
     }
     tidying.push(receipt_path(engine));
-    steps.extend(tidying.into_iter().map(|path| Step { path, action: Action::Remove, is_visible: false }));
-    steps.extend(receipt.folders.into_iter().rev().map(|path| Step { path, action: Action::RemoveIfEmpty, is_visible: false }));
+    steps.extend(tidying.into_iter().map(|path| Step {
+        path,
+        action: Action::Remove,
+        is_visible: false,
+    }));
+    steps.extend(receipt.folders.into_iter().rev().map(|path| Step {
+        path,
+        action: Action::RemoveIfEmpty,
+        is_visible: false,
+    }));
     Ok(steps)
 }
 
@@ -193,13 +248,23 @@ impl Step {
         let path = root.host_path(&self.path);
         let folder = path.parent().unwrap_or(&path);
         // An absolute link in a machine image leads into the machine that is building it.
-        let real = path.ancestors().skip(usize::from(matches!(self.action, Action::Link(_) | Action::Remove))).find_map(|step| step.canonicalize().ok());
-        ensure!(real.is_some_and(|real| real.starts_with(&root.0)), "{} leads out of {}", path.display(), root.0.display());
+        let real = path
+            .ancestors()
+            .skip(usize::from(matches!(self.action, Action::Link(_) | Action::Remove)))
+            .find_map(|step| step.canonicalize().ok());
+        ensure!(
+            real.is_some_and(|real| real.starts_with(&root.0)),
+            "{} leads out of {}",
+            path.display(),
+            root.0.display()
+        );
         match &self.action {
             Action::Write(contents) => return files::replace(&path, contents, Lifetime::Lasting),
-            Action::Copy(original) => std::fs::copy(root.host_path(original), &path).and_then(|_| std::fs::File::open(&path)?.sync_all()),
+            Action::Copy(original) => std::fs::copy(root.host_path(original), &path)
+                .and_then(|_| std::fs::File::open(&path)?.sync_all()),
             Action::Link(target) => files::create_folders(folder).and_then(|()| {
-                let temporary = tempfile::Builder::new().make_in(folder, |name| std::os::unix::fs::symlink(target, name))?;
+                let temporary = tempfile::Builder::new()
+                    .make_in(folder, |name| std::os::unix::fs::symlink(target, name))?;
                 Ok(temporary.persist(&path)?)
             }),
             Action::Remove => std::fs::remove_file(&path),
@@ -210,7 +275,9 @@ impl Step {
 
     pub fn summary(&self) -> String {
         match &self.action {
-            Action::Link(target) => format!("linked {} to {}", self.path.display(), target.display()),
+            Action::Link(target) => {
+                format!("linked {} to {}", self.path.display(), target.display())
+            }
             Action::Remove | Action::RemoveIfEmpty => format!("removed {}", self.path.display()),
             _ => format!("wrote {}", self.path.display()),
         }
@@ -222,7 +289,10 @@ impl Step {
             Action::Write(new) => {
                 let old = root.read(&self.path).ok().flatten().unwrap_or_default();
                 let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(new));
-                similar::TextDiff::from_lines(&*old, &*new).unified_diff().header(&name, &name).to_string()
+                similar::TextDiff::from_lines(&*old, &*new)
+                    .unified_diff()
+                    .header(&name, &name)
+                    .to_string()
             }
             Action::Link(target) => format!("would link {name} to {}\n", target.display()),
             _ => format!("would remove {name}\n"),

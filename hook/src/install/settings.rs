@@ -22,10 +22,17 @@ impl Settings {
     pub fn open(path: &Path) -> Result<Self> {
         let (text, style) = text::read_for_editing(path)?;
         let tree = if path.extension().is_some_and(|extension| extension == "json") {
-            let object: Map<_, _> = serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
-                .with_context(|| format!("{} is not a JSON object; nothing was changed", path.display()))?;
-            let indent = text.lines().nth(1).map(|line| &line[..line.len() - line.trim_start().len()]);
-            Tree::Json(object.into(), indent.filter(|indent| !indent.is_empty()).unwrap_or("  ").to_owned())
+            let object: Map<_, _> =
+                serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
+                    .with_context(|| {
+                        format!("{} is not a JSON object; nothing was changed", path.display())
+                    })?;
+            let indent =
+                text.lines().nth(1).map(|line| &line[..line.len() - line.trim_start().len()]);
+            Tree::Json(
+                object.into(),
+                indent.filter(|indent| !indent.is_empty()).unwrap_or("  ").to_owned(),
+            )
         } else {
             crate::config::Document::parse(&path.display().to_string(), &text)?;
             Tree::Toml(text.parse()?)
@@ -35,8 +42,12 @@ impl Settings {
 
     pub fn get(&self, key: &[impl AsRef<str>]) -> Option<Value> {
         match &self.tree {
-            Tree::Json(json, _) => key.iter().try_fold(json, |value, name| value.get(name.as_ref())).cloned(),
-            Tree::Toml(document) => to_json(key.iter().try_fold(document.as_item(), |item, name| item.get(name.as_ref()))?),
+            Tree::Json(json, _) => {
+                key.iter().try_fold(json, |value, name| value.get(name.as_ref())).cloned()
+            }
+            Tree::Toml(document) => to_json(
+                key.iter().try_fold(document.as_item(), |item, name| item.get(name.as_ref()))?,
+            ),
         }
     }
 
@@ -45,7 +56,13 @@ impl Settings {
     }
 
     pub fn texts(&self, key: &[impl AsRef<str>]) -> Option<Vec<String>> {
-        Some(self.get(key)?.as_array()?.iter().filter_map(|item| Some(item.as_str()?.to_owned())).collect())
+        Some(
+            self.get(key)?
+                .as_array()?
+                .iter()
+                .filter_map(|item| Some(item.as_str()?.to_owned()))
+                .collect(),
+        )
     }
 
     /// With no value, removes the key, and any table that this leaves empty.
@@ -54,7 +71,9 @@ impl Settings {
             Tree::Json(json, _) => set_json(json, key, value),
             Tree::Toml(document) => set_toml(document.as_table_mut(), key, value),
         }
-        .with_context(|| format!("`{}` cannot be set, because a key above it is not a table", key.join(".")))
+        .with_context(|| {
+            format!("`{}` cannot be set, because a key above it is not a table", key.join("."))
+        })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -62,7 +81,10 @@ impl Settings {
             Tree::Toml(document) => document.to_string(),
             Tree::Json(json, indent) => {
                 let mut bytes = Vec::new();
-                let mut serializer = serde_json::Serializer::with_formatter(&mut bytes, serde_json::ser::PrettyFormatter::with_indent(indent.as_bytes()));
+                let mut serializer = serde_json::Serializer::with_formatter(
+                    &mut bytes,
+                    serde_json::ser::PrettyFormatter::with_indent(indent.as_bytes()),
+                );
                 serde::Serialize::serialize(json, &mut serializer).expect("JSON serialises");
                 String::from_utf8_lossy(&bytes).into_owned() + "\n"
             }
@@ -109,13 +131,17 @@ fn set_toml(table: &mut dyn TableLike, key: &[String], value: Option<&Value>) ->
 
 fn to_json(item: &Item) -> Option<Value> {
     if let Some(table) = item.as_table_like() {
-        return Some(table.iter().filter_map(|(key, item)| Some((key.to_owned(), to_json(item)?))).collect());
+        return Some(
+            table.iter().filter_map(|(key, item)| Some((key.to_owned(), to_json(item)?))).collect(),
+        );
     }
     Some(match item.as_value()? {
         toml_edit::Value::Integer(number) => (*number.value()).into(),
         toml_edit::Value::Float(number) => (*number.value()).into(),
         toml_edit::Value::Boolean(flag) => (*flag.value()).into(),
-        toml_edit::Value::Array(items) => items.iter().filter_map(|item| to_json(&Item::Value(item.clone()))).collect(),
+        toml_edit::Value::Array(items) => {
+            items.iter().filter_map(|item| to_json(&Item::Value(item.clone()))).collect()
+        }
         other => other.as_str()?.into(),
     })
 }
@@ -123,13 +149,21 @@ fn to_json(item: &Item) -> Option<Value> {
 fn to_toml(value: &Value) -> Item {
     match value {
         Value::Object(object) => {
-            let mut table: toml_edit::Table = object.iter().map(|(key, value)| (key, to_toml(value))).collect();
+            let mut table: toml_edit::Table =
+                object.iter().map(|(key, value)| (key, to_toml(value))).collect();
             table.set_implicit(true);
             Item::Table(table)
         }
-        Value::Array(items) => toml_edit::value(items.iter().filter_map(|item| to_toml(item).into_value().ok()).collect::<toml_edit::Array>()),
+        Value::Array(items) => toml_edit::value(
+            items
+                .iter()
+                .filter_map(|item| to_toml(item).into_value().ok())
+                .collect::<toml_edit::Array>(),
+        ),
         Value::Bool(flag) => toml_edit::value(*flag),
-        Value::Number(number) => number.as_i64().map_or_else(|| toml_edit::value(number.as_f64().unwrap_or(0.0)), toml_edit::value),
+        Value::Number(number) => number
+            .as_i64()
+            .map_or_else(|| toml_edit::value(number.as_f64().unwrap_or(0.0)), toml_edit::value),
         Value::String(text) => toml_edit::value(text),
         Value::Null => Item::None,
     }

@@ -43,10 +43,15 @@ impl Panel {
         Self::load_with(policies, |config| Policy::load(engine, config))
     }
 
-    pub fn load_with(policies: &[PolicyConfig], load: impl Fn(&PolicyConfig) -> Result<Policy>) -> Result<Self> {
+    pub fn load_with(
+        policies: &[PolicyConfig],
+        load: impl Fn(&PolicyConfig) -> Result<Policy>,
+    ) -> Result<Self> {
         let on = policies.iter().filter(|config| config.mode != Mode::Off);
         let loaded = on.map(|config| match load(config) {
-            Err(error) if config.mode == Mode::Enforce && config.on_error == OnError::Reject => Err(error).with_context(|| format!("policy {}", config.name)),
+            Err(error) if config.mode == Mode::Enforce && config.on_error == OnError::Reject => {
+                Err(error).with_context(|| format!("policy {}", config.name))
+            }
             policy => Ok((config.clone(), policy)),
         });
         loaded.collect::<Result<_>>().map(Self)
@@ -59,7 +64,12 @@ impl Panel {
     /// One policy by itself, enforcing.
     pub fn only(&self, name: &str) -> Self {
         let named = self.0.iter().filter(|(config, _)| config.name == name);
-        Self::of(named.filter_map(|(config, policy)| Some((PolicyConfig { mode: Mode::Enforce, ..config.clone() }, policy.as_ref().ok()?.clone()))))
+        Self::of(named.filter_map(|(config, policy)| {
+            Some((
+                PolicyConfig { mode: Mode::Enforce, ..config.clone() },
+                policy.as_ref().ok()?.clone(),
+            ))
+        }))
     }
 
     pub fn judge(&self, input: &Input, answers: Rc<dyn Answers>, sources: Sources) -> Judgement {
@@ -67,13 +77,17 @@ impl Panel {
         let whole = serde_json::to_string(input).expect("facts serialise");
         let facts = &whole[..whole.rfind(",\"earlier\":").expect("Input ends in `earlier`")];
         let (mut earlier, mut plan) = (Earlier::default(), Plan::default());
-        let (mut findings, mut actions, mut runs) = (Vec::new(), Vec::<Attributed>::new(), Vec::new());
+        let (mut findings, mut actions, mut runs) =
+            (Vec::new(), Vec::<Attributed>::new(), Vec::new());
 
         for (config, policy) in &self.0 {
             let started = Instant::now();
             let (decision, trace) = match policy {
                 Ok(policy) => {
-                    let json = format!("{facts},\"earlier\":{}}}", serde_json::to_string(&earlier).expect("decisions serialise"));
+                    let json = format!(
+                        "{facts},\"earlier\":{}}}",
+                        serde_json::to_string(&earlier).expect("decisions serialise")
+                    );
                     policy.decide(json.into(), answers.clone(), config)
                 }
                 Err(error) => (Err(anyhow::anyhow!("{error:#}")), Trace::default()),
@@ -85,10 +99,19 @@ impl Panel {
             let decision = match checked {
                 Ok(decision) => match grants::conflict(&config.name, &decision.actions, &actions) {
                     // Its findings stand, so that `on-error = "allow"` cannot lose a refusal.
-                    Some(conflict) => decision.findings.into_iter().chain([failure(config, "policy-conflict", conflict)]).collect(),
+                    Some(conflict) => decision
+                        .findings
+                        .into_iter()
+                        .chain([failure(config, "policy-conflict", conflict)])
+                        .collect(),
                     None => decision,
                 },
-                Err(error) => failure(config, "policy-error", format!("policy {} failed: {error:#}", config.name)).into(),
+                Err(error) => failure(
+                    config,
+                    "policy-error",
+                    format!("policy {} failed: {error:#}", config.name),
+                )
+                .into(),
             };
 
             for finding in &decision.findings {
@@ -105,7 +128,10 @@ impl Panel {
                     if !earlier.actions.contains(action) {
                         plan.add(action, config, sources);
                         earlier.actions.push(action.clone());
-                        actions.push(Attributed { policy: config.name.clone(), action: action.clone() });
+                        actions.push(Attributed {
+                            policy: config.name.clone(),
+                            action: action.clone(),
+                        });
                     }
                 }
             }
@@ -126,8 +152,11 @@ impl Panel {
 }
 
 fn failure(config: &PolicyConfig, code: &str, message: String) -> Finding {
-    let severity = if config.on_error == OnError::Reject { Severity::Reject } else { Severity::Warn };
-    let mut finding = Finding::new(severity, code, message).fix("the site's admin must mend the policy or its table in the configuration").node_fault();
+    let severity =
+        if config.on_error == OnError::Reject { Severity::Reject } else { Severity::Warn };
+    let mut finding = Finding::new(severity, code, message)
+        .fix("the site's admin must mend the policy or its table in the configuration")
+        .node_fault();
     grants::tidy(&mut finding);
     finding
 }
@@ -138,10 +167,13 @@ impl Plan {
             Action::UseDriver { set } => self.driver = Some(set.clone()),
             Action::Mount { source, destination } => {
                 // Should a link have been moved since the check, the path as written makes apply fail.
-                let source = grants::mount_source(source, &config.grants, sources).unwrap_or_else(|_| source.into());
+                let source = grants::mount_source(source, &config.grants, sources)
+                    .unwrap_or_else(|_| source.into());
                 self.mounts.push(GrantedMount { source, destination: ImagePath::new(destination) });
             }
-            Action::LibraryPath { path, position } => self.library_paths.push((ImagePath::new(path), *position)),
+            Action::LibraryPath { path, position } => {
+                self.library_paths.push((ImagePath::new(path), *position))
+            }
             _ => {}
         }
     }

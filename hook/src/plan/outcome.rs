@@ -1,11 +1,26 @@
 //! The merged decision, as `check --json` prints it and the log keeps it.
 
-use cudagate_sdk::{Action, CudaVersion, DriverFileKind, Finding, Found, Input, Route, Severity, Source, Version};
+use cudagate_sdk::{
+    Action, CudaVersion, DriverFileKind, Finding, Found, Input, Route, Severity, Source, Version,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Debug,
+    Default,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
     /// Only the host's driver is added.
@@ -77,10 +92,18 @@ impl Reported {
 }
 
 impl Outcome {
-    pub(super) fn merge(input: &Input, mut findings: Vec<Reported>, actions: Vec<Attributed>) -> Self {
-        for reported in findings.iter_mut().filter(|reported| reported.finding.severity == Severity::Reject) {
+    pub(super) fn merge(
+        input: &Input,
+        mut findings: Vec<Reported>,
+        actions: Vec<Attributed>,
+    ) -> Self {
+        for reported in
+            findings.iter_mut().filter(|reported| reported.finding.severity == Severity::Reject)
+        {
             reported.waived = actions.iter().find_map(|attributed| match &attributed.action {
-                Action::Waive { code, reason } if *code == reported.finding.code => Some(crate::text::printable(reason).into_owned()),
+                Action::Waive { code, reason } if *code == reported.finding.code => {
+                    Some(crate::text::printable(reason).into_owned())
+                }
                 _ => None,
             });
             if reported.waived.is_some() {
@@ -109,8 +132,19 @@ impl Outcome {
             unrepaired,
         });
 
-        let is_hosts = |path: &str| input.image.driver_files.iter().any(|file| file.path == path && file.kind == DriverFileKind::Host);
-        let wrong_file_would_load = input.image.driver_loads.iter().filter_map(|load| load.found.as_ref()).any(|found| !is_hosts(&found.path));
+        let is_hosts = |path: &str| {
+            input
+                .image
+                .driver_files
+                .iter()
+                .any(|file| file.path == path && file.kind == DriverFileKind::Host)
+        };
+        let wrong_file_would_load = input
+            .image
+            .driver_loads
+            .iter()
+            .filter_map(|load| load.found.as_ref())
+            .any(|found| !is_hosts(&found.path));
         let repairs = actions.iter().any(|attributed| match &attributed.action {
             Action::UseDriver { set } => set.source != Source::Host || wrong_file_would_load,
             Action::Waive { .. } => false,
@@ -131,7 +165,9 @@ impl Outcome {
     /// The message for a refused container.
     pub fn refusal(&self) -> String {
         let lines = self.at(Severity::Reject).flat_map(|reported| {
-            [format!("cudagate: {}", reported.headline())].into_iter().chain(reported.finding.details.iter().map(|line| format!("  {line}")))
+            [format!("cudagate: {}", reported.headline())]
+                .into_iter()
+                .chain(reported.finding.details.iter().map(|line| format!("  {line}")))
         });
         lines.take(20).collect::<Vec<_>>().join("\n")
     }
@@ -139,7 +175,9 @@ impl Outcome {
     /// The variables that policies set.
     pub fn variables(&self) -> impl Iterator<Item = (&str, &str, &str)> {
         self.actions.iter().filter_map(|attributed| match &attributed.action {
-            Action::SetEnv { name, value } => Some((attributed.policy.as_str(), name.as_str(), value.as_str())),
+            Action::SetEnv { name, value } => {
+                Some((attributed.policy.as_str(), name.as_str(), value.as_str()))
+            }
             _ => None,
         })
     }

@@ -33,7 +33,12 @@ fn try_append(config: &LogConfig, record: &Record) -> Result<()> {
     trust::check_folder(folder)?;
     // Another start may rotate the file between its being opened and being locked.
     for _ in 0..16 {
-        let flags = OFlags::RDWR | OFlags::APPEND | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let flags = OFlags::RDWR
+            | OFlags::APPEND
+            | OFlags::CREATE
+            | OFlags::NOFOLLOW
+            | OFlags::NONBLOCK
+            | OFlags::CLOEXEC;
         let mut file = File::from(rustix::fs::open(&config.path, flags, 0o640.into())?);
         ensure!(files::lock(&file, PATIENCE), "the log is locked");
         let stat = rustix::fs::fstat(&file)?;
@@ -50,7 +55,11 @@ fn try_append(config: &LogConfig, record: &Record) -> Result<()> {
         let mut last = [b'\n'];
         _ = file.read_at(&mut last, opened.size.saturating_sub(1));
         let separator = if last == [b'\n'] { "" } else { "\n" };
-        return file.write_all(separator.as_bytes()).and_then(|()| file.write_all(line.as_bytes())).or_else(|_| file.set_len(opened.size)).map_err(Into::into);
+        return file
+            .write_all(separator.as_bytes())
+            .and_then(|()| file.write_all(line.as_bytes()))
+            .or_else(|_| file.set_len(opened.size))
+            .map_err(Into::into);
     }
     Ok(())
 }
@@ -68,13 +77,16 @@ fn rotate(config: &LogConfig) -> std::io::Result<()> {
 /// Visits each record of a log and its rotated files, oldest first, with its line. Returns a note
 /// for each line that could not be read.
 pub fn read(path: &Path, mut visit: impl FnMut(Record, &str) -> Result<()>) -> Result<Vec<String>> {
-    let mut paths: Vec<_> = (1..).map(|number| generation(path, number)).take_while(|path| path.exists()).collect();
+    let mut paths: Vec<_> =
+        (1..).map(|number| generation(path, number)).take_while(|path| path.exists()).collect();
     paths.reverse();
     if paths.is_empty() || path.exists() {
         paths.push(path.to_owned());
     }
     // All are opened first, so that a rotation meanwhile neither skips nor repeats one.
-    let open = |path: &PathBuf| File::open(path).with_context(|| format!("cannot read the log {}", path.display()));
+    let open = |path: &PathBuf| {
+        File::open(path).with_context(|| format!("cannot read the log {}", path.display()))
+    };
     let files = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
     let mut skipped = Vec::new();
     for (path, file) in paths.iter().zip(files) {
@@ -84,9 +96,14 @@ pub fn read(path: &Path, mut visit: impl FnMut(Record, &str) -> Result<()>) -> R
             let line = line.trim_start_matches('\u{feff}').trim();
             match serde_json::from_str::<Record>(line) {
                 Ok(record) if record.format <= FORMAT => visit(record, line)?,
-                Ok(record) => skipped.push(format!("{}:{number}: format {} is for a later cudagate", path.display(), record.format)),
+                Ok(record) => skipped.push(format!(
+                    "{}:{number}: format {} is for a later cudagate",
+                    path.display(),
+                    record.format
+                )),
                 Err(_) if line.is_empty() => {}
-                Err(error) => skipped.push(format!("{}:{number}: not a whole record: {error}", path.display())),
+                Err(error) => skipped
+                    .push(format!("{}:{number}: not a whole record: {error}", path.display())),
             }
         }
     }

@@ -61,7 +61,12 @@ impl Record {
 
     /// The image's name, or failing that something else to know it by.
     pub fn image(&self) -> String {
-        let unnamed = || format!("(unnamed: {})", self.input.container.program.as_deref().unwrap_or("no program"));
+        let unnamed = || {
+            format!(
+                "(unnamed: {})",
+                self.input.container.program.as_deref().unwrap_or("no program")
+            )
+        };
         crate::text::printable(&self.container.image.clone().unwrap_or_else(unnamed)).into_owned()
     }
 
@@ -84,7 +89,10 @@ impl Stopwatch {
 
     pub fn lap(&mut self, step: &str) {
         let now = Instant::now();
-        self.laps.insert(step.to_owned(), (now - std::mem::replace(&mut self.last, now)).as_micros() as u64);
+        self.laps.insert(
+            step.to_owned(),
+            (now - std::mem::replace(&mut self.last, now)).as_micros() as u64,
+        );
     }
 
     pub fn laps(self) -> BTreeMap<String, u64> {

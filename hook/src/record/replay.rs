@@ -29,7 +29,8 @@ pub struct Recorded {
 
 impl Recorded {
     pub fn of(record: &Record) -> Rc<Self> {
-        let asked = record.policies.iter().flat_map(|run| run.trace.questions.iter().cloned()).collect();
+        let asked =
+            record.policies.iter().flat_map(|run| run.trace.questions.iter().cloned()).collect();
         Rc::new(Self { asked, unanswered: RefCell::default() })
     }
 }
@@ -40,7 +41,9 @@ impl Answers for Recorded {
         if known.is_none() {
             self.unanswered.replace(Some(question.clone()));
         }
-        known.map(|asked| asked.answer.clone()).with_context(|| format!("the record has no answer about {}", question.path))
+        known
+            .map(|asked| asked.answer.clone())
+            .with_context(|| format!("the record has no answer about {}", question.path))
     }
 }
 
@@ -52,16 +55,20 @@ impl Supposing {
         }
         let on_host = recorded.driver_sets.iter().filter(|set| set.id.source != Source::Image);
         let mut node = Node { host: recorded.host.clone(), ..Node::default() };
-        node.sets = on_host.map(|facts| SetFiles { facts: facts.clone(), ..SetFiles::default() }).collect();
+        node.sets =
+            on_host.map(|facts| SetFiles { facts: facts.clone(), ..SetFiles::default() }).collect();
         if let Some(store) = &self.store {
             node.sets.retain(|set| set.facts.id.source == Source::Host);
             node.sets.extend(store.iter().cloned().map(|mut set| {
-                let then = recorded.driver_set(&set.facts.id).filter(|then| then.version == set.facts.version);
+                let then = recorded
+                    .driver_set(&set.facts.id)
+                    .filter(|then| then.version == set.facts.version);
                 set.facts = then.cloned().unwrap_or(set.facts);
                 set
             }));
         }
-        let new_driver = self.driver.as_ref().filter(|driver| recorded.host.driver.as_ref() != Some(driver));
+        let new_driver =
+            self.driver.as_ref().filter(|driver| recorded.host.driver.as_ref() != Some(driver));
         if let Some(driver) = new_driver {
             node = node.with_driver(driver);
         }
@@ -74,8 +81,13 @@ impl Supposing {
 }
 
 /// The error is a question that the record cannot answer, which makes the outcome unknown.
-pub fn replay(record: &Record, panel: &Panel, supposing: &Supposing) -> Result<Judgement, Question> {
+pub fn replay(
+    record: &Record,
+    panel: &Panel,
+    supposing: &Supposing,
+) -> Result<Judgement, Question> {
     let answers = Recorded::of(record);
-    let judgement = panel.judge(&supposing.input(&record.input), answers.clone(), Sources::Elsewhere);
+    let judgement =
+        panel.judge(&supposing.input(&record.input), answers.clone(), Sources::Elsewhere);
     answers.unanswered.take().map_or(Ok(judgement), Err)
 }

@@ -51,18 +51,35 @@ struct HookEdit {
 }
 
 fn edits(nodes: &[DeviceNode]) -> Edits {
-    Edits { device_nodes: nodes.iter().map(|node| NodeEdit { path: node.path.clone() }).collect(), ..Edits::default() }
+    Edits {
+        device_nodes: nodes.iter().map(|node| NodeEdit { path: node.path.clone() }).collect(),
+        ..Edits::default()
+    }
 }
 
 pub fn generate(file: &ConfigFile, node: &Node, kind: &str) -> Result<Specification> {
-    let is_part = |part: &str| part.starts_with(|c: char| c.is_ascii_alphabetic()) && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    ensure!(kind.split_once('/').is_some_and(|(vendor, class)| is_part(vendor) && is_part(class) && !class.contains('.')), "the kind `{kind}` is not of the form VENDOR/CLASS");
-    ensure!(!node.host.gpus.is_empty(), "there is no GPU to describe: {}", node.reason.as_deref().unwrap_or(""));
+    let is_part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphabetic())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+    };
+    ensure!(
+        kind.split_once('/').is_some_and(|(vendor, class)| is_part(vendor)
+            && is_part(class)
+            && !class.contains('.')),
+        "the kind `{kind}` is not of the form VENDOR/CLASS"
+    );
+    ensure!(
+        !node.host.gpus.is_empty(),
+        "there is no GPU to describe: {}",
+        node.reason.as_deref().unwrap_or("")
+    );
     let (mut devices, mut all) = (Vec::new(), Vec::new());
     for gpu in &node.host.gpus {
         for mig in [None].into_iter().chain(gpu.mig_devices.iter().map(Some)) {
             let nodes = devices::gpu_nodes(gpu, mig, true)?;
-            let names = mig.map_or([gpu.index.to_string(), gpu.uuid.clone()], |mig| [format!("{}:{}", gpu.index, mig.index), mig.uuid.clone()]);
+            let names = mig.map_or([gpu.index.to_string(), gpu.uuid.clone()], |mig| {
+                [format!("{}:{}", gpu.index, mig.index), mig.uuid.clone()]
+            });
             devices.extend(names.map(|name| Device { name, container_edits: edits(&nodes) }));
             all.extend(nodes);
         }

@@ -16,30 +16,48 @@ pub fn may_ask(spec: &Spec) -> bool {
 }
 
 fn requested_by_mounts(spec: &Spec) -> Vec<String> {
-    let markers = spec.mounts.iter().filter(|mount| mount.source().as_deref() == Some(Path::new("/dev/null")));
-    let names = markers.filter_map(|mount| mount.destination().strip_prefix(REQUEST_FOLDER).ok()?.to_str());
-    names.filter(|name| !name.is_empty() && !name.starts_with("cdi/") && !name.starts_with("imex/")).map(str::to_owned).collect()
+    let markers = spec
+        .mounts
+        .iter()
+        .filter(|mount| mount.source().as_deref() == Some(Path::new("/dev/null")));
+    let names =
+        markers.filter_map(|mount| mount.destination().strip_prefix(REQUEST_FOLDER).ok()?.to_str());
+    names
+        .filter(|name| !name.is_empty() && !name.starts_with("cdi/") && !name.starts_with("imex/"))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The GPUs that a container asks for in a way that the site accepts.
 pub fn request(spec: &Spec, toolkit: &ToolkitConfig) -> Option<Vec<String>> {
-    let by_mounts = Some(requested_by_mounts(spec)).filter(|names| toolkit.accept_mounts && !names.is_empty());
+    let by_mounts =
+        Some(requested_by_mounts(spec)).filter(|names| toolkit.accept_mounts && !names.is_empty());
     by_mounts.or_else(|| {
         let env = spec.env();
-        let items = env.visible_devices().filter(|_| toolkit.accept_variable || spec.has_sys_admin())?;
+        let items =
+            env.visible_devices().filter(|_| toolkit.accept_variable || spec.has_sys_admin())?;
         Some(items.into_iter().map(str::to_owned).collect())
     })
 }
 
 pub fn find<'a>(item: &str, gpus: &'a [Gpu]) -> Option<(&'a Gpu, Option<&'a MigDevice>)> {
     gpus.iter().find_map(|gpu| {
-        let bus_id = item.strip_prefix("0000").filter(|rest| rest.len() == gpu.pci_bus_id.len()).unwrap_or(item);
-        if item == gpu.index.to_string() || item.eq_ignore_ascii_case(&gpu.uuid) || bus_id.eq_ignore_ascii_case(&gpu.pci_bus_id) {
+        let bus_id = item
+            .strip_prefix("0000")
+            .filter(|rest| rest.len() == gpu.pci_bus_id.len())
+            .unwrap_or(item);
+        if item == gpu.index.to_string()
+            || item.eq_ignore_ascii_case(&gpu.uuid)
+            || bus_id.eq_ignore_ascii_case(&gpu.pci_bus_id)
+        {
             return Some((gpu, None));
         }
         let is_named = |mig: &&MigDevice| {
-            let old_form = format!("MIG-{}/{}/{}", gpu.uuid, mig.gpu_instance, mig.compute_instance);
-            [&mig.uuid, &format!("{}:{}", gpu.index, mig.index), &old_form].iter().any(|name| item.eq_ignore_ascii_case(name))
+            let old_form =
+                format!("MIG-{}/{}/{}", gpu.uuid, mig.gpu_instance, mig.compute_instance);
+            [&mig.uuid, &format!("{}:{}", gpu.index, mig.index), &old_form]
+                .iter()
+                .any(|name| item.eq_ignore_ascii_case(name))
         };
         Some((gpu, Some(gpu.mig_devices.iter().find(is_named)?)))
     })
@@ -51,17 +69,31 @@ fn existing(path: String) -> Option<DeviceNode> {
 
 /// The nodes of one GPU, or of one MIG device on it.
 pub fn gpu_nodes(gpu: &Gpu, mig: Option<&MigDevice>, graphics: bool) -> Result<Vec<DeviceNode>> {
-    let mut nodes = vec![DeviceNode { path: format!("/dev/nvidia{}", gpu.minor), major: kernel::MAJOR, minor: gpu.minor }];
+    let mut nodes = vec![DeviceNode {
+        path: format!("/dev/nvidia{}", gpu.minor),
+        major: kernel::MAJOR,
+        minor: gpu.minor,
+    }];
     if let Some(mig) = mig {
         let instance = format!("gpu{}/gi{}", gpu.minor, mig.gpu_instance);
-        for capability in [format!("{instance}/access"), format!("{instance}/ci{}/access", mig.compute_instance)] {
-            let numbers = kernel::registered_major("nvidia-caps").zip(kernel::capability_minor(&capability));
-            let (major, minor) = numbers.with_context(|| format!("the kernel has no capability node for {}", mig.uuid))?;
-            nodes.push(DeviceNode { path: format!("/dev/nvidia-caps/nvidia-cap{minor}"), major, minor });
+        for capability in
+            [format!("{instance}/access"), format!("{instance}/ci{}/access", mig.compute_instance)]
+        {
+            let numbers =
+                kernel::registered_major("nvidia-caps").zip(kernel::capability_minor(&capability));
+            let (major, minor) = numbers
+                .with_context(|| format!("the kernel has no capability node for {}", mig.uuid))?;
+            nodes.push(DeviceNode {
+                path: format!("/dev/nvidia-caps/nvidia-cap{minor}"),
+                major,
+                minor,
+            });
         }
     } else if graphics {
         let drm = files::list(&Path::new("/sys/bus/pci/devices").join(&gpu.pci_bus_id).join("drm"));
-        nodes.extend(drm.iter().filter_map(|path| existing(format!("/dev/dri/{}", files::name(path)))));
+        nodes.extend(
+            drm.iter().filter_map(|path| existing(format!("/dev/dri/{}", files::name(path)))),
+        );
     }
     Ok(nodes)
 }
@@ -69,11 +101,18 @@ pub fn gpu_nodes(gpu: &Gpu, mig: Option<&MigDevice>, graphics: bool) -> Result<V
 /// The nodes that every GPU container needs.
 pub fn control_nodes(node: &Node, capabilities: &[Capability]) -> Vec<DeviceNode> {
     let mut nodes = Vec::from_iter(existing("/dev/nvidiactl".into()));
-    if capabilities.iter().any(|capability| matches!(capability, Capability::Compute | Capability::Video)) {
-        let found = ["/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"].into_iter().filter_map(|path| existing(path.into()));
+    if capabilities
+        .iter()
+        .any(|capability| matches!(capability, Capability::Compute | Capability::Video))
+    {
+        let found = ["/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"]
+            .into_iter()
+            .filter_map(|path| existing(path.into()));
         // The runtime makes a node from its numbers, so a stale one on the host does no harm.
         let registered = node.host.uvm.and_then(|uvm| uvm.major);
-        nodes.extend(found.map(|found| DeviceNode { major: registered.unwrap_or(found.major), ..found }));
+        nodes.extend(
+            found.map(|found| DeviceNode { major: registered.unwrap_or(found.major), ..found }),
+        );
     }
     if is_graphical(capabilities) {
         nodes.extend(existing("/dev/nvidia-modeset".into()));
@@ -82,21 +121,37 @@ pub fn control_nodes(node: &Node, capabilities: &[Capability]) -> Vec<DeviceNode
 }
 
 fn is_graphical(capabilities: &[Capability]) -> bool {
-    capabilities.iter().any(|capability| matches!(capability, Capability::Graphics | Capability::Display))
+    capabilities
+        .iter()
+        .any(|capability| matches!(capability, Capability::Graphics | Capability::Display))
 }
 
 /// The nodes for a request's items. On a node with no GPUs, whether that matters is for the policies to say.
-pub fn nodes(items: &[impl AsRef<str>], node: &Node, capabilities: &[Capability]) -> Result<Vec<DeviceNode>> {
+pub fn nodes(
+    items: &[impl AsRef<str>],
+    node: &Node,
+    capabilities: &[Capability],
+) -> Result<Vec<DeviceNode>> {
     let (gpus, graphics) = (&node.host.gpus, is_graphical(capabilities));
     // NVIDIA's runtime also takes its CDI names here.
-    let items: Vec<_> = items.iter().map(|item| item.as_ref().split_once("nvidia.com/gpu=").map_or(item.as_ref(), |(_, name)| name)).collect();
+    let items: Vec<_> = items
+        .iter()
+        .map(|item| {
+            item.as_ref().split_once("nvidia.com/gpu=").map_or(item.as_ref(), |(_, name)| name)
+        })
+        .collect();
     let mut nodes = control_nodes(node, capabilities);
     match items.iter().find(|item| matches!(**item, "all" | "none")) {
         Some(&"none") => {}
         // A driver too sick to list its GPUs still has nodes, and the tools that mend it need them.
         Some(_) if gpus.is_empty() => {
-            let all = files::list(Path::new("/dev")).into_iter().filter(|path| files::name(path).starts_with("nvidia"));
-            nodes.extend(all.filter_map(|path| existing(path.display().to_string())).filter(crate::container::gpus::is_gpu));
+            let all = files::list(Path::new("/dev"))
+                .into_iter()
+                .filter(|path| files::name(path).starts_with("nvidia"));
+            nodes.extend(
+                all.filter_map(|path| existing(path.display().to_string()))
+                    .filter(crate::container::gpus::is_gpu),
+            );
         }
         Some(_) => {
             for gpu in gpus {

@@ -35,7 +35,8 @@ impl Draft {
 
     /// Leaves one entry for the variable.
     pub fn set_variable(&mut self, name: &str, value: &str) -> Result<()> {
-        self.list(&["process", "env"])?.retain(|entry| entry.as_str().and_then(|entry| entry.split('=').next()) != Some(name));
+        self.list(&["process", "env"])?
+            .retain(|entry| entry.as_str().and_then(|entry| entry.split('=').next()) != Some(name));
         self.append_variable(name, value)
     }
 
@@ -45,7 +46,8 @@ impl Draft {
 
     /// With the rule in the configuration, the runtime and systemd keep it across reloads.
     pub fn add_device(&mut self, node: &DeviceNode) -> Result<()> {
-        let (mode, gid) = std::fs::metadata(&node.path).map_or((0o666, 0), |host| (host.mode() & 0o777, host.gid()));
+        let (mode, gid) = std::fs::metadata(&node.path)
+            .map_or((0o666, 0), |host| (host.mode() & 0o777, host.gid()));
         let gid = if mode & 0o006 == 0o006 { 0 } else { gid };
         let devices = self.list(&["linux", "devices"])?;
         devices.retain(|device| device["path"] != node.path.as_str());
@@ -64,9 +66,14 @@ impl Draft {
     pub fn remove_own_hooks(&mut self) -> bool {
         let mut removed = false;
         for stage in HookStage::ALL {
-            if let Some(hooks) = self.0.get_mut("hooks").and_then(|hooks| hooks.get_mut(stage.key())?.as_array_mut()) {
+            if let Some(hooks) =
+                self.0.get_mut("hooks").and_then(|hooks| hooks.get_mut(stage.key())?.as_array_mut())
+            {
                 let before = hooks.len();
-                hooks.retain(|hook| !Hook::deserialize(hook).is_ok_and(|hook| HookEntry { stage, hook: &hook }.is_cudagate()));
+                hooks.retain(|hook| {
+                    !Hook::deserialize(hook)
+                        .is_ok_and(|hook| HookEntry { stage, hook: &hook }.is_cudagate())
+                });
                 removed |= hooks.len() < before;
             }
         }

@@ -61,10 +61,13 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let mut clock = Stopwatch::start();
     let mut json = Vec::new();
     std::io::stdin().take(16 << 20).read_to_end(&mut json).context("cannot read standard input")?;
-    let state: State = serde_json::from_slice(&json).context("standard input is not an OCI container state")?;
+    let state: State =
+        serde_json::from_slice(&json).context("standard input is not an OCI container state")?;
     // crun reports its working folder, which is `/` once it is in a user namespace.
     let given = || notify::crun_option(&["--bundle", "-b"])?.map(PathBuf::from);
-    let mut spec = Spec::open(&(state.bundle.as_os_str() == "/").then(given).flatten().unwrap_or(state.bundle))?;
+    let mut spec = Spec::open(
+        &(state.bundle.as_os_str() == "/").then(given).flatten().unwrap_or(state.bundle),
+    )?;
     if options.lifted_require {
         spec.drop_last_variable("NVIDIA_DISABLE_REQUIRE");
     }
@@ -82,13 +85,27 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let toolkit_follows = later.iter().any(HookEntry::is_legacy_toolkit);
     std::env::set_current_dir("/")?;
     rustix::process::umask(0o022.into());
-    let owner = if inside { namespace::check_inside(&spec.rootfs()).map(|()| None) } else { namespace::enter(state.pid) }?;
+    let owner = if inside {
+        namespace::check_inside(&spec.rootfs()).map(|()| None)
+    } else {
+        namespace::enter(state.pid)
+    }?;
     let root = ImageRoot::open(&spec.rootfs())?;
 
     let (mut nodes, env) = (gpus::listed_nodes(&spec), spec.env());
-    nodes.extend(gpus::present_nodes(&root).into_iter().filter(|node| !nodes.iter().any(|listed| listed.path == node.path)).collect::<Vec<_>>());
-    let driver_only = env.visible_devices().is_some_and(|items| items.contains(&"none")) && !nodes.is_empty();
-    if evidence == Evidence::Possible && !nodes.iter().any(gpus::is_gpu) && !driver_only && !toolkit_follows {
+    nodes.extend(
+        gpus::present_nodes(&root)
+            .into_iter()
+            .filter(|node| !nodes.iter().any(|listed| listed.path == node.path))
+            .collect::<Vec<_>>(),
+    );
+    let driver_only =
+        env.visible_devices().is_some_and(|items| items.contains(&"none")) && !nodes.is_empty();
+    if evidence == Evidence::Possible
+        && !nodes.iter().any(gpus::is_gpu)
+        && !driver_only
+        && !toolkit_follows
+    {
         return Ok(Start::Proceeds);
     }
 
@@ -128,7 +145,9 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
         toolkit_follows,
     };
     let (result, overlooked) = match plan {
-        Ok(Some(plan)) if enforcing => (apply::apply(&plan, &target).map(|()| Start::Proceeds), None),
+        Ok(Some(plan)) if enforcing => {
+            (apply::apply(&plan, &target).map(|()| Start::Proceeds), None)
+        }
         Ok(None) if enforcing => (Ok(Start::Refused(record.outcome.refusal())), None),
         Err(error) if enforcing => (Err(error), None),
         // Audit and off stop nothing, and still leave a working GPU.
@@ -137,7 +156,8 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     clock.lap("apply");
 
     if enforcing && site.config.warn_in_container && matches!(result, Ok(Start::Proceeds)) {
-        let warnings = record.outcome.at(Severity::Warn).filter(|reported| reported.audited.is_none());
+        let warnings =
+            record.outcome.at(Severity::Warn).filter(|reported| reported.audited.is_none());
         notify::warn((!inside).then_some(state.pid), warnings.map(Reported::headline));
     }
     if site.config.mode != Mode::Off {
@@ -151,7 +171,12 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
 }
 
 /// `None` for a refusal.
-fn decide(site: &Site, record: &mut Record, inspection: &crate::image::Inspection, clock: &mut Stopwatch) -> Result<Option<Plan>> {
+fn decide(
+    site: &Site,
+    record: &mut Record,
+    inspection: &crate::image::Inspection,
+    clock: &mut Stopwatch,
+) -> Result<Option<Plan>> {
     if site.config.mode == Mode::Off {
         return Ok(Some(Plan::default()));
     }
@@ -169,7 +194,10 @@ fn decide(site: &Site, record: &mut Record, inspection: &crate::image::Inspectio
 fn later_hooks(spec: &Spec, stage: HookStage) -> Vec<HookEntry<'_>> {
     let all: Vec<_> = spec.hooks().collect();
     // podman files prestart hooks under createRuntime, so the two count as one.
-    let in_stage = |entry: &HookEntry<'_>| (entry.stage >= HookStage::CreateContainer) == (stage >= HookStage::CreateContainer) && entry.stage != HookStage::StartContainer;
+    let in_stage = |entry: &HookEntry<'_>| {
+        (entry.stage >= HookStage::CreateContainer) == (stage >= HookStage::CreateContainer)
+            && entry.stage != HookStage::StartContainer
+    };
     let own = all.iter().rposition(|entry| in_stage(entry) && entry.is_cudagate());
     match own {
         Some(index) => all[index + 1..].to_vec(),
@@ -179,16 +207,30 @@ fn later_hooks(spec: &Spec, stage: HookStage) -> Vec<HookEntry<'_>> {
 
 /// What the policies wanted and the way that cudagate is installed cannot give.
 fn add_own_findings(record: &mut Record, container: &Container, toolkit_follows: bool) {
-    let unset = record.outcome.variables().filter(|(_, name, value)| container.process.env.get(name) != Some(value));
+    let unset = record
+        .outcome
+        .variables()
+        .filter(|(_, name, value)| container.process.env.get(name) != Some(value));
     let mut findings: Vec<_> = unset
         .map(|(policy, name, _)| {
-            Finding::warn("variable-not-set", format!("policy {policy} sets {name}, which a hook alone cannot do"))
-                .fix("start containers through cudagate-runtime, or install podman's precreate hook")
+            Finding::warn(
+                "variable-not-set",
+                format!("policy {policy} sets {name}, which a hook alone cannot do"),
+            )
+            .fix("start containers through cudagate-runtime, or install podman's precreate hook")
         })
         .collect();
-    if toolkit_follows && record.outcome.driver.as_ref().is_some_and(|driver| driver.source != Source::Host) {
+    if toolkit_follows
+        && record.outcome.driver.as_ref().is_some_and(|driver| driver.source != Source::Host)
+    {
         let message = "NVIDIA's hook runs after cudagate's, and may put the host's libcuda ahead of the chosen one";
-        findings.push(Finding::warn("hook-not-last", message).fix("register cudagate after it, or use cudagate-runtime"));
+        findings.push(
+            Finding::warn("hook-not-last", message)
+                .fix("register cudagate after it, or use cudagate-runtime"),
+        );
     }
-    record.outcome.findings.extend(findings.into_iter().map(|finding| Reported::new(SELF, finding.node_fault())));
+    record
+        .outcome
+        .findings
+        .extend(findings.into_iter().map(|finding| Reported::new(SELF, finding.node_fault())));
 }

@@ -29,7 +29,9 @@ pub fn hook_entry(config: &ConfigFile, stage: &str, flags: &[&str]) -> Result<Ho
     args.extend(config.arguments()?);
     args.extend(["hook", stage].iter().chain(flags).map(|word| word.to_string()));
     let mut hook = Hook::default();
-    hook.set_path(std::env::current_exe().context("cannot tell where this program is")?).set_args(Some(args)).set_timeout(Some(HOOK_TIMEOUT));
+    hook.set_path(std::env::current_exe().context("cannot tell where this program is")?)
+        .set_args(Some(args))
+        .set_timeout(Some(HOOK_TIMEOUT));
     // With no `env`, runc up to 1.2 hands a createContainer hook the image's, LD_PRELOAD included.
     hook.set_env(Some(vec!["PATH=/usr/sbin:/usr/bin:/sbin:/bin".into()]));
     Ok(hook)
@@ -50,6 +52,7 @@ fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
 /// The stage at which an entry runs after all the others.
 fn last_stage(spec: &crate::container::Spec) -> HookStage {
     // createRuntime is better where it will do: the hook keeps the host's user and cgroup.
-    let late = spec.hooks().any(|entry| entry.stage == HookStage::CreateContainer && !entry.is_cudagate());
+    let late =
+        spec.hooks().any(|entry| entry.stage == HookStage::CreateContainer && !entry.is_cudagate());
     if late { HookStage::CreateContainer } else { HookStage::CreateRuntime }
 }

@@ -16,7 +16,9 @@ fn write_to_stderr_of(pid: u32, text: &str) -> Option<()> {
     let kind = FileType::from_raw_mode(rustix::fs::stat(&path).ok()?.st_mode);
     matches!(kind, FileType::Fifo | FileType::CharacterDevice).then_some(())?;
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    std::fs::File::from(rustix::fs::open(&path, flags, Mode::empty()).ok()?).write_all(text.as_bytes()).ok()
+    std::fs::File::from(rustix::fs::open(&path, flags, Mode::empty()).ok()?)
+        .write_all(text.as_bytes())
+        .ok()
 }
 
 /// Runtimes throw away what a hook that succeeds has printed, so this goes to the container's own
@@ -30,7 +32,10 @@ pub fn warn(pid: Option<u32>, warnings: impl Iterator<Item = String>) {
 
 /// A line in the form of runc's and crun's `--log` files.
 pub fn log_line(message: &str) -> String {
-    format!("{}\n", serde_json::json!({ "level": "error", "msg": message, "time": jiff::Timestamp::now() }))
+    format!(
+        "{}\n",
+        serde_json::json!({ "level": "error", "msg": message, "time": jiff::Timestamp::now() })
+    )
 }
 
 /// runc shows a failed hook's standard error. crun drops it.
@@ -54,6 +59,7 @@ fn tell_crun(message: &str) -> Option<()> {
     // Engines show one line of that file, and crun's own would be it. crun has the file open
     // already, so it goes on writing to the one that is unlinked here.
     let log = Path::new(log.strip_prefix("file:").unwrap_or(&log));
-    (log.is_absolute() && log.symlink_metadata().ok()?.is_file()).then(|| std::fs::remove_file(log).ok())??;
+    (log.is_absolute() && log.symlink_metadata().ok()?.is_file())
+        .then(|| std::fs::remove_file(log).ok())??;
     std::fs::File::create_new(log).ok()?.write_all(log_line(message).as_bytes()).ok()
 }

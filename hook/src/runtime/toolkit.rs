@@ -21,12 +21,17 @@ impl ToolkitConfig {
     /// With no file, NVIDIA's defaults. A file that cannot be read is an error, because the
     /// defaults are the permissive choice.
     pub fn load() -> Result<Self> {
-        let absent = Path::new(PATH).symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        let absent = Path::new(PATH)
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
         let document = if absent { Document::default() } else { Document::open(Path::new(PATH))? };
         let flag = |key, default| document.get(key).map_or(Ok(default), Document::read);
         let root = document.get("nvidia-container-cli").and_then(|table| table.get("root"));
         Ok(Self {
-            driver_root: root.map(Document::read::<PathBuf>).transpose()?.filter(|root| root.is_absolute() && root != Path::new("/")),
+            driver_root: root
+                .map(Document::read::<PathBuf>)
+                .transpose()?
+                .filter(|root| root.is_absolute() && root != Path::new("/")),
             disable_require: flag("disable-require", false)?,
             accept_variable: flag("accept-nvidia-visible-devices-envvar-when-unprivileged", true)?,
             accept_mounts: flag("accept-nvidia-visible-devices-as-volume-mounts", false)?,

@@ -18,7 +18,10 @@ pub(super) fn set(site: &Site, spec: &Spec, id: Option<&str>, draft: &mut Draft)
     let mut attempt = || -> Result<()> {
         let (node, mut container) = (site.probe(), spec.container(id));
         if spec.hooks().any(|entry| entry.is_legacy_toolkit()) {
-            container.devices.get_or_insert_default().extend(devices::expected_from_toolkit(&container.process.env, &node));
+            container
+                .devices
+                .get_or_insert_default()
+                .extend(devices::expected_from_toolkit(&container.process.env, &node));
         }
         let reader = site.reader(spec.preview()?);
         let mut input = site.gather(&node, &container, reader.clone()).input;
@@ -35,7 +38,9 @@ pub fn precreate(file: &ConfigFile) -> Result<()> {
     let mut json = String::new();
     std::io::stdin().read_to_string(&mut json).context("cannot read standard input")?;
     let edited = || {
-        let spec = Spec::parse(&json, Path::new("/")).ok().filter(|spec| gpus::evidence(spec) != Evidence::None)?;
+        let spec = Spec::parse(&json, Path::new("/"))
+            .ok()
+            .filter(|spec| gpus::evidence(spec) != Evidence::None)?;
         let (site, _) = open_site(file).ok().filter(|(site, _)| site.config.may_set_variables())?;
         let mut draft = Draft::parse(&json).ok()?;
         set(&site, &spec, None, &mut draft);

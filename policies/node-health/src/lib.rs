@@ -140,13 +140,10 @@ fn no_gpu(input: &Input) -> Option<Finding> {
     if host.gpus.is_empty() {
         let message =
             format!("the driver shows no GPU (NVML: {}; cuInit: {})", host.nvml, host.cuda_init);
-        let code = if host.nvml.state == AttemptState::Hung
-            || host.cuda_init.state == AttemptState::Hung
-        {
-            "driver-failing"
-        } else {
-            "no-gpu"
-        };
+        let sick = [&host.nvml, &host.cuda_init]
+            .iter()
+            .any(|call| matches!(call.state, AttemptState::Hung | AttemptState::Crashed));
+        let code = if sick { "driver-failing" } else { "no-gpu" };
         return Some(
             Finding::reject(code, message).fix("see `nvidia-smi` and `dmesg` on the node"),
         );

@@ -23,9 +23,16 @@ struct Listed {
 
 /// As `--grant` takes them.
 fn spell(grants: &Grants) -> Vec<String> {
-    let flags = [("driver", grants.driver), ("library-paths", grants.library_paths)].into_iter().filter(|(_, held)| *held).map(|(name, _)| name.to_owned());
-    let paths = [("mounts", &grants.mounts), ("read", &grants.read)].into_iter().flat_map(|(name, all)| all.iter().map(move |path| format!("{name}={}", path.display())));
-    let patterns = [("env", &grants.env), ("waive", &grants.waive)].into_iter().flat_map(|(name, all)| all.iter().map(move |pattern| format!("{name}={pattern}")));
+    let flags = [("driver", grants.driver), ("library-paths", grants.library_paths)]
+        .into_iter()
+        .filter(|(_, held)| *held)
+        .map(|(name, _)| name.to_owned());
+    let paths = [("mounts", &grants.mounts), ("read", &grants.read)]
+        .into_iter()
+        .flat_map(|(name, all)| all.iter().map(move |path| format!("{name}={}", path.display())));
+    let patterns = [("env", &grants.env), ("waive", &grants.waive)]
+        .into_iter()
+        .flat_map(|(name, all)| all.iter().map(move |pattern| format!("{name}={pattern}")));
     flags.chain(paths).chain(patterns).collect()
 }
 
@@ -49,8 +56,14 @@ pub fn list(config: &ConfigFile, json: bool) -> Result<Exit> {
     } else {
         let mut table = Table::with_heading(["NAME", "MODE", "FROM", "SHA256", "GRANTS"]);
         for policy in &listed {
-            let (from, digest) = (if policy.path.is_some() { "site" } else { "bundled" }, format!("{:.12}", policy.sha256.as_deref().unwrap_or("-")));
-            table.row([&policy.name, &policy.mode.to_string(), from, &digest, &policy.grants.join(" ")].map(|text| (PLAIN, text)));
+            let (from, digest) = (
+                if policy.path.is_some() { "site" } else { "bundled" },
+                format!("{:.12}", policy.sha256.as_deref().unwrap_or("-")),
+            );
+            table.row(
+                [&policy.name, &policy.mode.to_string(), from, &digest, &policy.grants.join(" ")]
+                    .map(|text| (PLAIN, text)),
+            );
             policy.error.iter().for_each(|error| table.row([(PLAIN, ""), (BAD, error)]));
         }
         table.print()?;
@@ -69,11 +82,24 @@ struct Inspected {
 
 pub fn inspect(config: &ConfigFile, name: &str, json: bool) -> Result<()> {
     let site = Site::new(config.load()?);
-    let configured = site.config.policies.iter().find(|policy| policy.name == name).map(|policy| policy.origin.clone());
-    ensure!(configured.is_some() || std::path::Path::new(name).exists(), "`{name}` is neither a configured policy nor a file");
+    let configured = site
+        .config
+        .policies
+        .iter()
+        .find(|policy| policy.name == name)
+        .map(|policy| policy.origin.clone());
+    ensure!(
+        configured.is_some() || std::path::Path::new(name).exists(),
+        "`{name}` is neither a configured policy nor a file"
+    );
     let origin = configured.unwrap_or(Origin::File { path: name.into(), sha256: None });
     let (policy, (wasm, sha256)) = (Policy::open(&site.engine()?, &origin)?, origin.read()?);
-    let inspected = Inspected { metadata: Metadata::read(&wasm)?, size: wasm.len(), sha256, settings_schema: policy.schema()? };
+    let inspected = Inspected {
+        metadata: Metadata::read(&wasm)?,
+        size: wasm.len(),
+        sha256,
+        settings_schema: policy.schema()?,
+    };
     if json {
         return output::print_json(&inspected);
     }
@@ -82,8 +108,16 @@ pub fn inspect(config: &ConfigFile, name: &str, json: bool) -> Result<()> {
     table.field("does", &metadata.description);
     table.field("module", format!("{origin}, {} bytes, ABI {}", inspected.size, metadata.abi));
     table.field("sha256", &inspected.sha256);
-    for (key, schema) in inspected.settings_schema.iter().filter_map(|schema| schema["properties"].as_object()).flatten() {
-        let description = schema["description"].as_str().map(|text| format!(": {}", text.replace('\n', " "))).unwrap_or_default();
+    for (key, schema) in inspected
+        .settings_schema
+        .iter()
+        .filter_map(|schema| schema["properties"].as_object())
+        .flatten()
+    {
+        let description = schema["description"]
+            .as_str()
+            .map(|text| format!(": {}", text.replace('\n', " ")))
+            .unwrap_or_default();
         table.field("setting", format!("{key}{description}"));
     }
     table.print()

@@ -60,18 +60,25 @@ pub fn run(config: &ConfigFile, command: Command) -> Result<Exit> {
     match command {
         Command::New { folder } => {
             let (name, folder) = (project::create(&folder)?, folder.display());
-            output::say(format!("Wrote the policy {name}. Edit {folder}/src/lib.rs, and run `cudagate policy test {folder}`."))?;
+            output::say(format!(
+                "Wrote the policy {name}. Edit {folder}/src/lib.rs, and run `cudagate policy test {folder}`."
+            ))?;
         }
         Command::Build { folder } => {
             let path = project::build(&folder)?;
             let (wasm, digest) = Origin::File { path: path.clone(), sha256: None }.read()?;
-            Metadata::read(&wasm).with_context(|| format!("{}; does the crate call `cudagate_sdk::policy!`?", path.display()))?;
+            Metadata::read(&wasm).with_context(|| {
+                format!("{}; does the crate call `cudagate_sdk::policy!`?", path.display())
+            })?;
             output::print(&format!("{}\n{} bytes\nsha256 {digest}\n", path.display(), wasm.len()))?;
         }
         Command::Test(arguments) => return test::run(arguments),
         Command::Add { module, options } => {
             let (name, digest) = registry::add(config, &project::module(&module)?, &options)?;
-            output::say(format!("Added {name} (sha256 {digest:.12}) to {}. It runs from the next container on.", config.path().display()))?;
+            output::say(format!(
+                "Added {name} (sha256 {digest:.12}) to {}. It runs from the next container on.",
+                config.path().display()
+            ))?;
         }
         Command::List { json } => return describe::list(config, json),
         Command::Inspect { policy, json } => describe::inspect(config, &policy, json)?,

@@ -1,7 +1,7 @@
 use crate::authoring::{case, project};
 use crate::cache::Cache;
-use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, Table};
 use crate::cli::Exit;
+use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, Table};
 use crate::config::{Config, Origin};
 use crate::engine::{BUNDLED, Engine, Metadata, Policy};
 use anyhow::{Context, Result};
@@ -20,12 +20,21 @@ pub struct Arguments {
 pub fn run(Arguments { folder, module }: Arguments) -> Result<Exit> {
     let cases = case::load(&folder)?;
     if cases.is_empty() {
-        output::remark(&format!("there are no cases in {}, so nothing was tested", folder.join("cases").display()));
+        output::remark(&format!(
+            "there are no cases in {}, so nothing was tested",
+            folder.join("cases").display()
+        ));
         return Ok(Exit::Negative);
     }
-    let origin = match BUNDLED.iter().find(|bundled| module.as_ref().is_some_and(|module| module.as_os_str() == bundled.name)) {
+    let origin = match BUNDLED
+        .iter()
+        .find(|bundled| module.as_ref().is_some_and(|module| module.as_os_str() == bundled.name))
+    {
         Some(bundled) => Origin::Bundled(bundled),
-        None => Origin::File { path: project::module(module.as_ref().unwrap_or(&folder))?, sha256: None },
+        None => Origin::File {
+            path: project::module(module.as_ref().unwrap_or(&folder))?,
+            sha256: None,
+        },
     };
     let name = Metadata::read(&origin.read()?.0).with_context(|| origin.to_string())?.name;
     let engine = Engine::new(Rc::new(Cache::open(&Config::default().cache_dir)))?;
@@ -33,9 +42,14 @@ pub fn run(Arguments { folder, module }: Arguments) -> Result<Exit> {
 
     let mut failed = 0;
     for case in &cases {
-        let (judgement, differences) = case.run(&engine, &name, &origin, &policy).with_context(|| format!("case `{}`", case.name))?;
+        let (judgement, differences) = case
+            .run(&engine, &name, &origin, &policy)
+            .with_context(|| format!("case `{}`", case.name))?;
         let mut table = Table::default();
-        table.row([if differences.is_empty() { (GOOD, "ok  ") } else { (BAD, "FAIL") }, (PLAIN, &case.name)]);
+        table.row([
+            if differences.is_empty() { (GOOD, "ok  ") } else { (BAD, "FAIL") },
+            (PLAIN, &case.name),
+        ]);
         table.print()?;
         if differences.is_empty() {
             continue;
@@ -43,11 +57,19 @@ pub fn run(Arguments { folder, module }: Arguments) -> Result<Exit> {
         failed += 1;
         let mut table = Table::default();
         for difference in &differences {
-            table.row([(BOLD, format!("      {}", difference.what)), (DIM, "expected".into()), (PLAIN, difference.expected.clone())]);
+            table.row([
+                (BOLD, format!("      {}", difference.what)),
+                (DIM, "expected".into()),
+                (PLAIN, difference.expected.clone()),
+            ]);
             table.row([(PLAIN, ""), (DIM, "actual"), (BAD, &difference.actual)]);
         }
         for finding in judgement.outcome.findings.iter().map(|reported| &reported.finding) {
-            table.row([(DIM, "      found".into()), (DIM, finding.severity.to_string()), (PLAIN, format!("{}: {}", finding.code, finding.message))]);
+            table.row([
+                (DIM, "      found".into()),
+                (DIM, finding.severity.to_string()),
+                (PLAIN, format!("{}: {}", finding.code, finding.message)),
+            ]);
         }
         for line in judgement.runs.iter().flat_map(|run| &run.trace.log) {
             table.row([(DIM, "      logged"), (DIM, ""), (PLAIN, line)]);
