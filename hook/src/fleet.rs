@@ -16,6 +16,7 @@ use serde::Serialize;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub enum Target {
     Rootfs(PathBuf),
@@ -82,7 +83,7 @@ impl Target {
                 let root = ImageRoot::open(&image.rootfs)?;
                 scratch = Some(image.scratch);
                 // These files will never be seen again.
-                Reader::new(root, Rc::new(Cache::default()))
+                Reader::new(root, Arc::new(Cache::default()))
             }
         };
         if !overrides.command.is_empty() {

@@ -13,11 +13,12 @@ use anyhow::Result;
 use cudagate_sdk::{DriverSet, Image, Input, Source};
 use std::collections::BTreeSet;
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// A configuration and its cache.
 pub struct Site {
     pub config: Config,
-    pub cache: Rc<Cache>,
+    pub cache: Arc<Cache>,
     disable_require: bool,
 }
 
@@ -34,12 +35,12 @@ impl Site {
         if config.driver_root.is_empty() {
             config.driver_root.extend(toolkit.and_then(|toolkit| toolkit.driver_root));
         }
-        Self { cache: Rc::new(Cache::open(&config.cache_dir)), config, disable_require }
+        Self { cache: Arc::new(Cache::open(&config.cache_dir)), config, disable_require }
     }
 
     /// With no cache, and nothing taken from this machine.
     pub fn isolated(config: Config) -> Self {
-        Self { config, cache: Rc::default(), disable_require: false }
+        Self { config, cache: Arc::default(), disable_require: false }
     }
 
     pub fn probe(&self) -> Node {

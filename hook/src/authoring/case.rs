@@ -17,6 +17,7 @@ use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
@@ -184,7 +185,7 @@ impl Case {
         let mut config = Config::default();
         (config.expose_env, config.expose_annotations) =
             (vec![Pattern::new("*")], vec![Pattern::new("*")]);
-        let reader = Reader::new(ImageRoot::open(&rootfs)?, Rc::default());
+        let reader = Reader::new(ImageRoot::open(&rootfs)?, Arc::default());
         let mut input = Site::isolated(config).gather(&node, &container, reader.clone()).input;
         input.container.gpus = fleet::assigned(&container, &node);
         Ok((input, reader))

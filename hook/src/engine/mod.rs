@@ -14,7 +14,7 @@ use crate::cache::Cache;
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 use wasmtime::{InstancePre, Linker, Module};
 
@@ -42,13 +42,13 @@ pub fn digest(wasm: &[u8]) -> String {
 
 pub struct Engine {
     linker: Linker<sandbox::State>,
-    cache: Rc<Cache>,
+    cache: Arc<Cache>,
     /// Differs between engines whose compiled code does.
     flavour: u64,
 }
 
 impl Engine {
-    pub fn new(cache: Rc<Cache>) -> Result<Self> {
+    pub fn new(cache: Arc<Cache>) -> Result<Self> {
         let mut config = wasmtime::Config::new();
         config
             .consume_fuel(true)

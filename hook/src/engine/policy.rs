@@ -10,6 +10,7 @@ use cudagate_sdk::guest::BadSettings;
 use serde_json::Value;
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::sync::Arc;
 use wasmtime::InstancePre;
 
 const MAX_MODULE_SIZE: u64 = 32 << 20;
@@ -20,7 +21,7 @@ pub struct Policy {
     /// Whether it was compiled just now, and not taken from the cache.
     pub compiled: bool,
     module: InstancePre<State>,
-    settings: Rc<str>,
+    settings: Arc<str>,
 }
 
 impl Origin {
@@ -109,7 +110,7 @@ impl Policy {
 
     pub fn decide(
         &self,
-        input: Rc<str>,
+        input: Arc<str>,
         answers: Rc<dyn Answers>,
         config: &PolicyConfig,
     ) -> (Result<Decision>, Trace) {

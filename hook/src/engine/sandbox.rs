@@ -6,6 +6,7 @@ use cudagate_sdk::ask::{Answer, Ask, Question};
 use serde::{Deserialize, Serialize};
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 use wasmtime::{Caller, InstancePre, Linker, Module, Store, StoreLimits, StoreLimitsBuilder, Trap};
 
 /// Roughly instructions. The bundled policies use a few million.
@@ -50,9 +51,9 @@ pub struct Trace {
 
 #[derive(Default)]
 pub struct State {
-    input: Rc<str>,
-    settings: Rc<str>,
-    answer: Rc<str>,
+    input: Arc<str>,
+    settings: Arc<str>,
+    answer: Arc<str>,
     answers: Option<Rc<dyn Answers>>,
     readable: Vec<PathBuf>,
     answered_bytes: usize,
@@ -64,13 +65,13 @@ pub struct State {
 }
 
 impl State {
-    pub fn with_settings(settings: Rc<str>) -> Self {
+    pub fn with_settings(settings: Arc<str>) -> Self {
         Self { settings, ..Self::default() }
     }
 
     pub fn with_input(
         self,
-        input: Rc<str>,
+        input: Arc<str>,
         answers: Rc<dyn Answers>,
         readable: Vec<PathBuf>,
     ) -> Self {

@@ -13,18 +13,19 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::rc::Rc;
+use std::sync::Arc;
 
 pub struct Reader {
     pub root: ImageRoot,
     pub mounts: MountTable,
-    cache: Rc<Cache>,
+    cache: Arc<Cache>,
     backings: RefCell<HashMap<u64, Option<Rc<str>>>>,
     contents: RefCell<HashMap<Identity, Rc<Content>>>,
     gaps: RefCell<Vec<String>>,
 }
 
 impl Reader {
-    pub fn new(root: ImageRoot, cache: Rc<Cache>) -> Rc<Self> {
+    pub fn new(root: ImageRoot, cache: Arc<Cache>) -> Rc<Self> {
         let (backings, contents, gaps) = Default::default();
         Rc::new(Self { root, mounts: MountTable::default(), cache, backings, contents, gaps })
     }

@@ -51,7 +51,9 @@ pub struct Folder {
     exists: bool,
     fd: OnceCell<Rc<OwnedFd>>,
     children: RefCell<HashMap<Vec<u8>, Option<Child>>>,
-    listing: OnceCell<Rc<Listing>>,
+    listing: RefCell<Option<Rc<Listing>>>,
+    /// How many more names may be looked up in vain before it is cheaper to list the folder.
+    patience: Cell<Option<u8>>,
 }
 
 #[derive(Clone)]
@@ -76,6 +78,8 @@ pub struct Listing {
     /// Sorted. Names that are not UTF-8 are left out: nothing that is looked for has one.
     pub names: Vec<String>,
     pub truncated: bool,
+    /// Whether a name that is not listed is not there.
+    is_whole: bool,
 }
 
 /// Where a walk ends.
@@ -109,7 +113,8 @@ impl Folder {
             exists,
             fd,
             children: RefCell::default(),
-            listing: OnceCell::new(),
+            listing: RefCell::default(),
+            patience: Cell::new(None),
         })
     }
 }
@@ -142,6 +147,7 @@ impl ImageRoot {
     /// Forgets which names a folder lacked, after one was created in it.
     pub fn forget(&self, folder: &Folder) {
         folder.children.borrow_mut().retain(|_, child| child.is_some());
+        folder.listing.take();
     }
 
     pub fn top(&self) -> &Rc<Folder> {
@@ -194,6 +200,15 @@ impl ImageRoot {
         if let Some(known) = folder.children.borrow().get(name) {
             return known.clone();
         }
+        if folder.patience.get() == Some(0) {
+            self.list(folder);
+        }
+        if let (Some(listing), Ok(name)) = (&*folder.listing.borrow(), str::from_utf8(name))
+            && listing.is_whole
+            && listing.names.binary_search_by(|listed| listed.as_str().cmp(name)).is_err()
+        {
+            return None;
+        }
         self.lookups.set(self.lookups.get() + 1);
         let look = || {
             let (fd, path, name) =
@@ -208,7 +223,14 @@ impl ImageRoot {
                     rustix::fs::readlinkat(&*fd, name, Vec::new()).ok()?.as_bytes().into(),
                 ),
                 FileType::Directory => {
-                    Child::Folder(Folder::new(path, Rc::downgrade(folder), true, None))
+                    {
+                        let below = Folder::new(path, Rc::downgrade(folder), true, None);
+                        // An overlay gives a merged folder one link, and the size of its top layer.
+                        below
+                            .patience
+                            .set((stat.st_size <= 4096 && stat.st_nlink > 1).then_some(2));
+                        Child::Folder(below)
+                    }
                 }
                 _ => Child::File(Rc::new(Entry {
                     path,
@@ -219,6 +241,7 @@ impl ImageRoot {
             })
         };
         let child = look();
+        folder.patience.update(|left| left.map(|left| left.saturating_sub(child.is_none().into())));
         folder.children.borrow_mut().insert(name.to_vec(), child.clone());
         child
     }
@@ -331,7 +354,9 @@ impl ImageRoot {
             let (mut entries, mut listing) =
                 (rustix::fs::RawDir::new(fd, buffer.spare_capacity_mut()), Listing::default());
             for count in 0..=MAX_LISTING {
-                let Some(Ok(entry)) = entries.next() else { break };
+                let next = entries.next();
+                listing.is_whole = next.is_none();
+                let Some(Ok(entry)) = next else { break };
                 listing.truncated = count == MAX_LISTING;
                 listing.names.extend(
                     entry
@@ -345,7 +370,8 @@ impl ImageRoot {
             self.lookups.set(self.lookups.get() + listing.names.len() as u32 / 4);
             Some(listing)
         };
-        let listing = folder.listing.get_or_init(|| {
+        let mut known = folder.listing.borrow_mut();
+        let listing = known.get_or_insert_with(|| {
             let mut listing = read().unwrap_or_default();
             let children = folder.children.borrow();
             let known = children.iter().filter(|(_, child)| child.is_some());

@@ -7,7 +7,7 @@ use crate::config::{ConfigFile, Mode};
 use crate::container::gpus::{self, Evidence};
 use crate::container::{Container, HookEntry, HookStage, Spec};
 use crate::image::ImageRoot;
-use crate::pipeline::{Gathered, Site};
+use crate::pipeline::Gathered;
 use crate::plan::{Plan, Reported, Sources};
 use crate::record::{self, Record, Stopwatch};
 use anyhow::{Context, Result};
@@ -116,20 +116,36 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     }
     let mut container = spec.container(Some(&state.id));
     clock.lap("setup");
-    let node = site.probe();
-    if toolkit_follows {
-        nodes.extend(devices::expected_from_toolkit(&env, &node));
-    }
-    container.devices = Some(nodes);
-    clock.lap("probe");
-    let Gathered { input, inspection } = site.gather(&node, &container, reader);
-    clock.lap("inspect");
+    // Loading the policies needs nothing from the inspection, so the two overlap.
+    let (node, Gathered { input, inspection }, panel) = std::thread::scope(|scope| {
+        let load = || (site.config.mode != Mode::Off).then(|| site.panel());
+        let loading = std::thread::Builder::new().spawn_scoped(scope, load);
+        let node = site.probe();
+        if toolkit_follows {
+            nodes.extend(devices::expected_from_toolkit(&env, &node));
+        }
+        container.devices = Some(nodes);
+        clock.lap("probe");
+        let gathered = site.gather(&node, &container, reader);
+        clock.lap("inspect");
+        // A container's limit on processes can forbid the thread.
+        (node, gathered, loading.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(load))
+    });
+    clock.lap("load");
 
     let mut record = Record::new(&site.config, &node, container.names.clone(), input);
-    let plan = match broken_config {
-        Some(error) => Err(error),
-        None => decide(&site, &mut record, &inspection, &mut clock),
+    let plan = match (broken_config, panel) {
+        (Some(error), _) | (_, Some(Err(error))) => Err(error),
+        (None, None) => Ok(Some(Plan::default())),
+        (None, Some(Ok(panel))) => {
+            let judgement =
+                panel.judge(&record.input, inspection.loader.reader.clone(), Sources::Here);
+            (record.outcome, record.policies) = (judgement.outcome, judgement.runs);
+            std::mem::forget(panel);
+            Ok(judgement.plan)
+        }
     };
+    clock.lap("policies");
     let enforcing = site.config.mode == Mode::Enforce;
     if enforcing {
         add_own_findings(&mut record, &container, toolkit_follows);
@@ -168,25 +184,6 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     // The process is about to end, and closing these one by one takes longer than that does.
     std::mem::forget((inspection, record, site));
     result
-}
-
-/// `None` for a refusal.
-fn decide(
-    site: &Site,
-    record: &mut Record,
-    inspection: &crate::image::Inspection,
-    clock: &mut Stopwatch,
-) -> Result<Option<Plan>> {
-    if site.config.mode == Mode::Off {
-        return Ok(Some(Plan::default()));
-    }
-    let panel = site.panel()?;
-    clock.lap("load");
-    let judgement = panel.judge(&record.input, inspection.loader.reader.clone(), Sources::Here);
-    (record.outcome, record.policies) = (judgement.outcome, judgement.runs);
-    std::mem::forget(panel);
-    clock.lap("policies");
-    Ok(judgement.plan)
 }
 
 /// The hooks that run after this one. Of several cudagate entries in a stage, this is taken to be

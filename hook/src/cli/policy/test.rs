@@ -6,7 +6,7 @@ use crate::config::{Config, Origin};
 use crate::engine::{BUNDLED, Engine, Metadata, Policy};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
-use std::rc::Rc;
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -37,7 +37,7 @@ pub fn run(Arguments { folder, module }: Arguments) -> Result<Exit> {
         },
     };
     let name = Metadata::read(&origin.read()?.0).with_context(|| origin.to_string())?.name;
-    let engine = Engine::new(Rc::new(Cache::open(&Config::default().cache_dir)))?;
+    let engine = Engine::new(Arc::new(Cache::open(&Config::default().cache_dir)))?;
     let policy = Policy::open(&engine, &origin)?;
 
     let mut failed = 0;
