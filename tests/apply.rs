@@ -71,6 +71,16 @@ fn a_stub_loses_and_is_left_for_the_linker() {
     let bundle = image.gpu().env(format!("LD_LIBRARY_PATH={stubs}"));
     bundle.run(DRIVER).prints(&[&loads(R580, R580)]);
     bundle.run(&format!("report {stubs}/libcuda.so")).prints(&["=stub"]);
+    let image = image.sh("ln -s stubs/libcuda.so usr/local/cuda/lib64");
+    image
+        .gpu()
+        .env("LD_LIBRARY_PATH=/usr/local/cuda/lib64")
+        .run("report libcuda.so")
+        .prints(&["=580"]);
+    image
+        .gpu()
+        .run(&format!("export LD_LIBRARY_PATH={stubs}; {DRIVER}"))
+        .prints(&[&loads(R580, R580)]);
     image
         .indexed(stubs)
         .gpu()

@@ -244,3 +244,16 @@ fn links_that_are_swapped_while_the_hook_runs() {
         }
     });
 }
+
+#[test]
+fn a_spent_budget_leaves_no_driver_file_uncovered() {
+    let machine = machine!("runc", "/usr/bin/time");
+    with_canary(&machine);
+    // Padding, of which every eight bytes cost a step.
+    let image = Image::new().copy(stub(), "/opt/libcuda.so.1");
+    let image = image.sh(
+        "head -c 8000000 /dev/zero >zeros; objcopy --add-section .nv_fatbin=zeros usr/bin/report",
+    );
+    let ran = harmless(&image, |bundle| bundle.env("LD_LIBRARY_PATH=/opt"), DRIVER);
+    ran.prints(&[&loads(R580, R580), "inspection-incomplete"]);
+}

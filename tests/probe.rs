@@ -51,6 +51,7 @@ fn finds_the_driver_through_the_hosts_cache_or_a_configured_root() {
         R595.compat().display()
     ));
     machine.cudagate("probe").prints(&["580.178.04 (CUDA 13.0) in /run/t/elsewhere/usr/lib64"]);
+    machine.cudagate("probe --json").prints(&["/run/t/elsewhere/usr/bin/nvidia-smi"]);
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn every_kind_of_sickness_is_a_reported_fact() {
     assert!(started.elapsed() < Duration::from_secs(3));
     sh("rm /run/fake/hang /etc/cudagate/config.toml");
 
-    machine.module("550.90.07");
+    machine.module("545.23.08");
     assert_eq!((state("nvml").1, state("cuda_init").1), (Some(18), Some(803)));
     sh("rm -r /sys/module/nvidia /proc/driver/nvidia /run/fake/gpus");
     assert_eq!((state("nvml").1, state("cuda_init").1), (Some(9), Some(100)));

@@ -110,7 +110,7 @@ fn place_to_cover(found: &DriverName) -> Option<ImagePath> {
     let is_linker_stub =
         file.parent().name() == "stubs" && file.name().ends_with(".so") && !found.preloaded;
     match is_linker_stub {
-        true if found.name.ends_with(".so") => None,
+        true if found.name.ends_with(".so") && found.folder.path.name() == "stubs" => None,
         false if catalog::stem(file.name()) == catalog::stem(&found.name) => Some(file.clone()),
         _ => Some(link),
     }
@@ -127,7 +127,9 @@ pub fn provide(
     let mut covered = Vec::new();
     for found in target.inspection.driver_names.iter().filter(|_| repairs) {
         let same_library = |library: &&Provided<'_>| {
-            library.has_rivals() && catalog::stem(library.soname) == catalog::stem(&found.name)
+            library.soname == found.name
+                || (library.has_rivals()
+                    && catalog::stem(library.soname) == catalog::stem(&found.name))
         };
         let (Some(library), Some(place)) =
             (libraries.iter().find(same_library), place_to_cover(found))

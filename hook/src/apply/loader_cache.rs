@@ -94,6 +94,7 @@ fn index(
             .into_iter()
             .flatten()
         {
+            loader.reader.root.renew();
             if position == Position::First || loader.find_in_system(key).is_none() {
                 additions.add_entry(key, path.join(file));
             }
@@ -129,6 +130,7 @@ pub fn update(
     if additions.folders.is_empty() && conf.cache.entries().all(|entry| conf.is_original(&entry)) {
         return Ok(());
     }
+    ensure!(!conf.cache_unread, "the image's ld.so.cache took too long to read");
     let added = additions
         .entries
         .iter()

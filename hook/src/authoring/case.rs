@@ -144,7 +144,10 @@ impl Case {
         let keys = &self.keys;
         if let Some(path) = &keys.record {
             let mut last = None;
-            record::read(&self.folder.join(path), |record, _| Ok(last = Some(record)))?;
+            record::read(&self.folder.join(path), |record, _| {
+                last = Some(record);
+                Ok(())
+            })?;
             let record = last.with_context(|| {
                 format!(
                     "{} holds no record; make it with `cudagate log --json --last 1`",

@@ -115,8 +115,16 @@ impl Installation {
         libraries
     }
 
-    fn first(&self, relative: impl IntoIterator<Item = String>) -> Option<PathBuf> {
-        relative.into_iter().map(|path| self.root.join(path)).find(|path| path.exists())
+    /// The first of these paths that exists. The folder above libcuda's comes before the root: the
+    /// host's cache may lead to a driver in `/usr/local/nvidia`, and `/usr/bin/nvidia-smi` is then
+    /// at best a script that calls the real one.
+    fn first<const N: usize>(&self, relative: [String; N]) -> Option<PathBuf> {
+        let prefix = self.libcuda.as_ref().and_then(|libcuda| libcuda.path.ancestors().nth(2));
+        let mut paths = prefix
+            .into_iter()
+            .chain([self.root.as_path()])
+            .flat_map(|base| relative.iter().map(|path| base.join(path)));
+        paths.find(|path| path.exists())
     }
 
     fn data(&self, destination: &str) -> Option<DataFile> {

@@ -11,14 +11,9 @@ use std::path::Path;
 macro_rules! number {
     ($device:expr, $name:ident) => {{
         let mut value = 0;
+        let function = $device.nvml().lib().$name.as_ref().ok();
         // SAFETY: the handle is live, and the function writes one `unsigned int`.
-        let result = $device
-            .nvml()
-            .lib()
-            .$name
-            .as_ref()
-            .ok()
-            .map(|f| unsafe { f($device.handle(), &raw mut value) });
+        let result = function.map(|f| unsafe { f($device.handle(), &raw mut value) });
         (result == Some(0)).then_some(value)
     }};
 }

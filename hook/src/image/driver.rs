@@ -57,6 +57,13 @@ pub fn names(
         .filter_map(|path| root.folder(path.as_bytes()))
         .for_each(|folder| add(&mut to_probe, folder));
 
+    for home in homes.iter().filter(|home| home.layout != Layout::Wheel) {
+        let stubs = super::toolkit::LIBRARY_FOLDERS
+            .iter()
+            .filter_map(|lib| root.folder_in(&home.folder, format!("{lib}/stubs")));
+        stubs.for_each(|folder| add(&mut to_probe, folder));
+    }
+
     // Listing a system folder takes a millisecond, so a few names tell whether it is worth it.
     let mut signs =
         [catalog::LIBCUDA, "libcuda.so", catalog::NVML, catalog::JIT, "libnvidia-nvvm.so.4"]

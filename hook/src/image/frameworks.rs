@@ -26,14 +26,16 @@ const fn known(
     Known { name, package, distribution, libraries }
 }
 
-const FRAMEWORKS: [Known; 12] = [
+const FRAMEWORKS: [Known; 13] = [
     known(
         "torch",
         "torch",
         "torch",
         &["lib/libtorch_cuda.so", "lib/libtorch_cuda_cu.so", "lib/libtorch_cuda_cpp.so"],
     ),
-    known("jax", "jax_plugins", "jax_cuda*_pjrt", &["xla_cuda*/xla_cuda_plugin.so"]),
+    // JAX tries each of its plug-ins, so each stands by itself.
+    known("jax", "jax_plugins/xla_cuda12", "jax_cuda12_pjrt", &["xla_cuda_plugin.so"]),
+    known("jax", "jax_plugins/xla_cuda13", "jax_cuda13_pjrt", &["xla_cuda_plugin.so"]),
     known("cupy", "cupy_backends", "cupy*", &["cuda/api/runtime*.so", "cuda/api/driver*.so"]),
     known(
         "tensorflow",
@@ -71,9 +73,9 @@ pub fn find(loader: &Loader, environment: &Environment) -> (Vec<Framework>, Vec<
             .sites
             .iter()
             .find_map(|site| Some((site, root.folder_in(site, known.package)?)));
-        let Some((site, package)) =
-            installed.filter(|_| frameworks.iter().all(|found| found.name != known.name))
-        else {
+        let Some((site, package)) = installed.filter(|_| {
+            !known.libraries.is_empty() || frameworks.iter().all(|found| found.name != known.name)
+        }) else {
             continue;
         };
         let (mut found, mut is_cuda) = (Vec::<Object>::new(), known.libraries.is_empty());

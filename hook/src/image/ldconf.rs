@@ -24,6 +24,8 @@ pub fn musl_path_file() -> String {
 #[derive(Default)]
 pub struct LdConf {
     pub cache: LdCache,
+    /// Whether the budget ran out before it was known what the cache holds.
+    pub cache_unread: bool,
     /// The folders that ldconfig would index, in order.
     pub folders: Vec<ImagePath>,
     /// Whether the main file includes `ld.so.conf.d`.
@@ -35,9 +37,12 @@ pub struct LdConf {
 
 impl LdConf {
     pub fn read(root: &ImageRoot) -> Self {
+        // Taken for absent, the cache would be replaced by one without the image's entries.
+        root.renew();
         let bytes = root.file(CACHE).and_then(|entry| root.read(&entry, ldcache::MAX_SIZE));
         let mut conf =
             Self { cache: bytes.and_then(LdCache::parse).unwrap_or_default(), ..Self::default() };
+        conf.cache_unread = root.is_spent();
         conf.include(root, &ImagePath::new(MAIN_CONF));
         if !conf.reads_drop_ins {
             conf.include(root, &ImagePath::new(OWN_CONF));

@@ -4,6 +4,7 @@ use super::loader::{Hit, Loaded, Loader};
 use super::toolkit::is_toolkit_library;
 use crate::catalog;
 use cudagate_sdk::{Imports, Link, Object, Role, file_name};
+use std::collections::BTreeSet;
 
 const MAX_OBJECTS: usize = 64;
 const MAX_LINKS: usize = 32;
@@ -32,9 +33,20 @@ pub fn describe(loader: &Loader, closure: &[Loaded], loading: Loading) -> Vec<Ob
         .filter_map(|loaded| loaded.object.elf()?.exports.as_ref())
         .filter(|all| !all.is_empty())
         .collect();
+    // One that is absent, or too large to list, is known by its name: libcuopt has `cuOptSolve`.
+    let needed = closure.iter().flat_map(|loaded| &loaded.needs).map(|(name, _)| file_name(name));
+    let others =
+        needed.filter(|name| name.starts_with("libcu") && !catalog::is_driver_library(name));
+    let prefixes: BTreeSet<_> = others
+        .map(|name| catalog::stem(&name[3..]).to_lowercase())
+        .filter(|prefix| prefix.len() > 4)
+        .take(64)
+        .collect();
     let from_driver = |symbols: &[String]| -> Vec<String> {
         let unmet = symbols.iter().filter(|symbol| {
-            loader.reader.root.proceed() && !exports.iter().any(|all| all.contains(symbol))
+            loader.reader.root.proceed()
+                && !exports.iter().any(|all| all.contains(symbol))
+                && !prefixes.iter().any(|prefix| symbol.to_lowercase().starts_with(prefix))
         });
         unmet.cloned().collect()
     };

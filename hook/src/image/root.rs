@@ -14,6 +14,7 @@ use crate::files::Identity;
 use crate::mounts;
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::time::ClockId;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -22,7 +23,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::{Rc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The first two are the kernel's own limits.
 const MAX_LINKS: u32 = 40;
@@ -40,7 +41,8 @@ pub struct ImageRoot {
     held: Cell<usize>,
     steps: Cell<u32>,
     lookups: Cell<u32>,
-    deadline: Cell<Instant>,
+    clock: ClockId,
+    deadline: Cell<Duration>,
 }
 
 pub struct Folder {
@@ -119,6 +121,10 @@ impl Folder {
     }
 }
 
+fn now(clock: ClockId) -> Duration {
+    rustix::time::clock_gettime(clock).try_into().unwrap_or_default()
+}
+
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 impl ImageRoot {
@@ -126,22 +132,24 @@ impl ImageRoot {
         let fd = rustix::fs::open(rootfs, FOLDER, Mode::empty());
         let fd =
             fd.with_context(|| format!("cannot open the root filesystem {}", rootfs.display()))?;
-        Ok(Self::at(Some(fd.into())))
+        Ok(Self::at(Some(fd.into()), ClockId::Monotonic))
     }
 
-    fn at(fd: Option<Rc<OwnedFd>>) -> Self {
+    fn at(fd: Option<Rc<OwnedFd>>, clock: ClockId) -> Self {
         Self {
             top: Folder::new(ImagePath::new("/"), Weak::new(), true, fd),
             held: Cell::new(0),
             steps: Cell::new(0),
             lookups: Cell::new(0),
-            deadline: Cell::new(Instant::now() + MAX_TIME),
+            clock,
+            deadline: Cell::new(now(clock) + MAX_TIME),
         }
     }
 
-    /// The same root with nothing remembered, for after its mounts have changed.
+    /// The same root with nothing remembered, for after its mounts have changed. This is for
+    /// work that cannot be left half done, so waiting for a slow disk costs it no budget.
     pub fn afresh(&self) -> Self {
-        Self::at(self.top.fd.get().cloned())
+        Self::at(self.top.fd.get().cloned(), ClockId::ThreadCPUTime)
     }
 
     /// Forgets which names a folder lacked, after one was created in it.
@@ -157,7 +165,7 @@ impl ImageRoot {
     /// Takes one step from the budget. Once it is spent, nothing is found any more.
     pub fn proceed(&self) -> bool {
         let steps = self.steps.get().saturating_add(1);
-        let late = steps.is_multiple_of(32) && Instant::now() > self.deadline.get();
+        let late = steps.is_multiple_of(32) && now(self.clock) > self.deadline.get();
         self.steps.set(if late || self.lookups.get() > MAX_LOOKUPS { u32::MAX } else { steps });
         !self.is_spent()
     }
@@ -170,7 +178,7 @@ impl ImageRoot {
     pub fn renew(&self) {
         self.steps.set(0);
         self.lookups.set(0);
-        self.deadline.set(Instant::now() + MAX_TIME);
+        self.deadline.set(now(self.clock) + MAX_TIME);
     }
 
     /// An `O_PATH` descriptor of a folder.
@@ -242,7 +250,10 @@ impl ImageRoot {
         };
         let child = look();
         folder.patience.update(|left| left.map(|left| left.saturating_sub(child.is_none().into())));
-        folder.children.borrow_mut().insert(name.to_vec(), child.clone());
+        // What was missed for lack of budget may be found on the next.
+        if !self.is_spent() {
+            folder.children.borrow_mut().insert(name.to_vec(), child.clone());
+        }
         child
     }
 
@@ -382,7 +393,9 @@ impl ImageRoot {
             listing.names.dedup();
             Rc::new(listing)
         });
-        listing.clone()
+        let listing = listing.clone();
+        known.take_if(|_| self.is_spent());
+        listing
     }
 
     /// Shows a mount that the runtime has yet to make: a host path, or else an empty folder.

@@ -47,8 +47,8 @@ const TARGET: &str = if cfg!(target_arch = "aarch64") {
 } else {
     "targets/x86_64-linux/lib"
 };
-const SUBFOLDERS: [&str; 6] =
-    [TARGET, "lib64", "lib", "nvvm/lib64", "nvvm/libdevice", "extras/CUPTI/lib64"];
+pub const LIBRARY_FOLDERS: [&str; 3] = [TARGET, "lib64", "lib"];
+const OTHER_FOLDERS: [&str; 3] = ["nvvm/lib64", "nvvm/libdevice", "extras/CUPTI/lib64"];
 
 pub fn is_toolkit_library(name: &str) -> bool {
     name.strip_prefix("lib").is_some_and(|rest| {
@@ -118,8 +118,9 @@ pub fn describe(loader: &Loader, homes: &[Home]) -> Vec<ToolkitDir> {
     let root = &loader.reader.root;
     let mut places: Vec<(Rc<Folder>, Option<&Home>, Vec<String>)> = Vec::new();
     let in_homes = homes.iter().flat_map(|home| {
-        SUBFOLDERS
+        LIBRARY_FOLDERS
             .iter()
+            .chain(&OTHER_FOLDERS)
             .filter_map(move |sub| Some((root.folder_in(&home.folder, sub)?, Some(home))))
     });
     for (folder, home) in

@@ -85,12 +85,18 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let toolkit_follows = later.iter().any(HookEntry::is_legacy_toolkit);
     std::env::set_current_dir("/")?;
     rustix::process::umask(0o022.into());
-    let owner = if inside {
+    let entered = if inside {
         namespace::check_inside(&spec.rootfs()).map(|()| None)
     } else {
         namespace::enter(state.pid)
-    }?;
-    let root = ImageRoot::open(&spec.rootfs())?;
+    };
+    let (owner, root) = match entered
+        .and_then(|owner| Ok((owner, ImageRoot::open(&spec.rootfs())?)))
+    {
+        // Nothing shows that it has a GPU. It may be in a virtual machine.
+        Err(_) if evidence == Evidence::Possible && !toolkit_follows => return Ok(Start::Proceeds),
+        result => result?,
+    };
 
     let (mut nodes, env) = (gpus::listed_nodes(&spec), spec.env());
     nodes.extend(

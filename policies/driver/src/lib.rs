@@ -57,7 +57,9 @@ impl<'a> Assessment<'a> {
             .collect();
         let entries = work.iter().filter(|workload| workload.entry).count();
         let mut assessment = Self { set, declared: Declared::Met, short, blocked: false };
-        assessment.blocked = entries > 0 && assessment.stopped_entries() == entries;
+        // With no GPU, as under `NVIDIA_VISIBLE_DEVICES=none`, no driver would run the code.
+        let has_gpu = input.gpus().next().is_some();
+        assessment.blocked = has_gpu && entries > 0 && assessment.stopped_entries() == entries;
         let shown_to_run = assessment.short.iter().all(|(workload, _)| !workload.entry)
             && needs::has_code_for_every_gpu(input, work);
         assessment.declared =

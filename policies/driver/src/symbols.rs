@@ -49,7 +49,12 @@ pub fn missing(
         for (eager, symbols) in [(true, &object.imports.eager), (false, &object.imports.lazy)] {
             let missing =
                 symbols.iter().filter(|symbol| symbol.starts_with(prefix) && is_missing(symbol));
-            found.extend(missing.map(|symbol| (eager, added_in(symbol), symbol, object)));
+            // A name that no release is known to have may be another library's.
+            let links_driver = object.links.iter().any(|link| {
+                link.name.starts_with("libcuda.so") || link.name.starts_with("libnvidia-ml.so")
+            });
+            let dated = missing.map(|symbol| (eager, added_in(symbol), symbol, object));
+            found.extend(dated.filter(|(_, added, ..)| added.is_some() || links_driver));
         }
     }
     let &(proven, added, symbol, object) =
