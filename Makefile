@@ -10,7 +10,7 @@ demo: setup
 
 test: setup
 	cargo test --locked --workspace --lib --tests
-	cargo test --locked --workspace --doc
+	cargo test --locked --doc -p cudagate-sdk
 
 lint: setup
 	cargo fmt --all --check

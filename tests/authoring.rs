@@ -135,3 +135,18 @@ fn cuda_pathfinder_finds_the_sites_static_library() {
     machine.config("[[policy]]\nname = 'libraries'\nsettings.site-toolkit = '/run/t/cuda'");
     bundle.run(script).prints(&["/run/t/cuda/lib64/libcudadevrt.a"]);
 }
+
+#[test]
+fn the_rules_in_the_manual_are_valid() {
+    let machine = machine!();
+    let manual = std::fs::read_to_string(checkout("docs/rules.md")).unwrap();
+    machine.config(manual.split("```toml\n").nth(1).unwrap().split("```").next().unwrap());
+    let check = |name: &str| {
+        let host = "--driver 580.95.05 --gpu sm_90";
+        machine.cudagate(format!(
+            "check --rootfs /run/fake {host} --env CUDA_VERSION=11.8 --image-name {name}"
+        ))
+    };
+    check("other").exits(1, &["no-cuda-11", "no longer runs CUDA 11"]);
+    check("registry.example/legacy/a").prints(&["mount /opt/hpcx", "set-env OMPI_MCA_pml=ucx"]);
+}

@@ -73,7 +73,8 @@ impl Engine {
     /// Its socket and its state are under the machine's own /run and /var/lib.
     fn with_daemon(program: &str, client: &str, ping: &str, cleanup: &str) -> Self {
         let log = std::fs::File::create("/run/t/daemon.log").unwrap();
-        sh("[ ! -d /opt ] || mount -t tmpfs tmpfs /opt");
+        // containerd would create /opt/containerd.
+        sh("[[ ! -d /opt || $CHECKOUT == /opt/* ]] || mount -t tmpfs tmpfs /opt");
         let daemon = Command::new(program)
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())

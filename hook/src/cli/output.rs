@@ -97,7 +97,9 @@ impl Table {
         }
         let (mut out, width) = (String::new(), width());
         for row in &self.0 {
-            let Some(((style, last), cells)) = row.split_last() else {
+            let filled =
+                row.iter().rposition(|(_, text)| !text.is_empty()).map_or(0, |last| last + 1);
+            let Some(((style, last), cells)) = row[..filled].split_last() else {
                 out.push('\n');
                 continue;
             };
@@ -110,13 +112,7 @@ impl Table {
             let options = textwrap::Options::new(width.saturating_sub(indent).max(16))
                 .word_splitter(textwrap::WordSplitter::NoHyphenation);
             for line in textwrap::wrap(last, options) {
-                out += if line.is_empty() {
-                    lead.trim_end().to_owned()
-                } else {
-                    format!("{lead}{style}{line}{style:#}")
-                }
-                .as_str();
-                out.push('\n');
+                out += &format!("{lead}{style}{line}{style:#}\n");
                 lead = " ".repeat(indent);
             }
         }

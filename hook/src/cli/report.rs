@@ -29,7 +29,7 @@ pub fn host(node: &Node) -> String {
 
 pub fn lowest(driver: &LowestDriver) -> String {
     match driver {
-        LowestDriver::Any => "any driver".into(),
+        LowestDriver::Any => "no particular driver".into(),
         LowestDriver::From(version) => format!("driver {version} or newer"),
         LowestDriver::NoneKnown => "more than any known driver gives".into(),
     }

@@ -122,6 +122,9 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     }
     let mut container = spec.container(Some(&state.id));
     clock.lap("setup");
+    // Growing the table of descriptors while a second thread runs waits 20 ms for an RCU grace
+    // period, so it is grown first.
+    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 1000));
     // Loading the policies needs nothing from the inspection, so the two overlap.
     let (node, Gathered { input, inspection }, panel) = std::thread::scope(|scope| {
         let load = || (site.config.mode != Mode::Off).then(|| site.panel());
