@@ -150,7 +150,7 @@ fn podman_through_the_wrapper_and_through_cdi() {
 #[test]
 fn docker_with_gpus_all_and_no_toolkit() {
     let machine = machine!("dockerd", "docker", "runc");
-    let docker = machine.docker();
+    let docker = machine.docker(&[]);
     exercise(&machine, &docker, "--gpus all");
     assert_eq!(machine.records()[0]["container"]["image"], "localhost/plain");
     exercise_rules(&machine, &docker, "--gpus all");
@@ -159,6 +159,13 @@ fn docker_with_gpus_all_and_no_toolkit() {
         .run("--rm --gpus all --runtime runc localhost/plain report")
         .is_stopped(&["--runtime=cudagate"]);
     machine.cudagate("doctor").prints(&["it calls cudagate last, through"]);
+}
+
+#[test]
+fn docker_in_a_user_namespace() {
+    let machine = machine!("dockerd", "docker", "runc");
+    sh("echo daemon:800000:65536 | tee -a /etc/subuid >>/etc/subgid");
+    exercise(&machine, &machine.docker(&["--userns-remap", "daemon"]), "--gpus all");
 }
 
 #[test]
@@ -187,4 +194,16 @@ fn containerd_through_ctr() {
         .is_stopped(&["refused by policy driver [requirement-unmet]"]);
     run("--env NVIDIA_VISIBLE_DEVICES=5", DRIVER).is_stopped(&["unknown-device"]);
     run("", "report libcuda.so.1").prints(&["=550.90.07"]);
+
+    let name = format!("kept-{}", std::process::id());
+    ctr.call(format!("run -d --runc-binary /run/t/bin/cudagate-runtime {gpu} localhost/old:latest {name} sleep 60")).prints(&[]);
+    let exec = || ctr.call(format!("task exec --exec-id e$RANDOM --user 1000 {name} {DRIVER}"));
+    let first = exec();
+    ctr.call(format!("task rm -f {name}"));
+    ctr.call(format!("task start -d {name}"));
+    let restarted = exec();
+    ctr.call(format!("task rm -f {name}"));
+    for ran in [first, restarted] {
+        ran.prints(&[&loads(R580, R580)]);
+    }
 }

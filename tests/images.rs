@@ -62,7 +62,7 @@ fn what_podman_holds_and_saves() {
 #[test]
 fn what_docker_holds_and_saves() {
     let machine = machine!("dockerd", "docker", "runc");
-    let docker = machine.docker();
+    let docker = machine.docker(&[]);
     build(&docker);
     docker.call("save -o saved.tar localhost/app:1").prints(&[]);
     for image in ["docker-daemon:localhost/app:1", "saved.tar"] {

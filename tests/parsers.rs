@@ -52,7 +52,7 @@ fn damaged_input_breaks_no_parser() {
     }
 }
 
-/// The lists are those that `cuobjdump -lelf -lptx` gives.
+/// The lists are what nvcc was asked for; see the `make` script beside the files.
 #[test]
 fn reads_nvccs_fatbins_compressed_or_not() {
     for (name, native, ptx, toolkit) in [

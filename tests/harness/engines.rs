@@ -44,7 +44,8 @@ impl Machine {
         }
     }
 
-    pub fn docker(&self) -> Engine {
+    /// `options` are further ones for dockerd.
+    pub fn docker(&self, options: &[&str]) -> Engine {
         write(
             "/etc/docker/daemon.json",
             r#"{"iptables": false, "bridge": "none", "ip-forward": false, "ip-masq": false}"#,
@@ -52,7 +53,7 @@ impl Machine {
         self.cudagate("install --engine docker").prints(&["restart docker"]);
         let client = "env -u DOCKER_HOST -u DOCKER_CONTEXT docker";
         Engine::with_daemon(
-            "dockerd",
+            &[&["dockerd"], options].concat(),
             client,
             "info",
             &format!("{client} rm -f $({client} ps -aq)"),
@@ -65,17 +66,18 @@ impl Machine {
             "version = 2\ndisabled_plugins = [\"io.containerd.grpc.v1.cri\", \"io.containerd.internal.v1.opt\"]\n",
         );
         self.cudagate("install --engine containerd").prints(&["restart containerd"]);
-        Engine::with_daemon("containerd", "ctr", "version", "true")
+        Engine::with_daemon(&["containerd"], "ctr", "version", "true")
     }
 }
 
 impl Engine {
     /// Its socket and its state are under the machine's own /run and /var/lib.
-    fn with_daemon(program: &str, client: &str, ping: &str, cleanup: &str) -> Self {
+    fn with_daemon(command: &[&str], client: &str, ping: &str, cleanup: &str) -> Self {
         let log = std::fs::File::create("/run/t/daemon.log").unwrap();
         // containerd would create /opt/containerd.
         sh("[[ ! -d /opt || $CHECKOUT == /opt/* ]] || mount -t tmpfs tmpfs /opt");
-        let daemon = Command::new(program)
+        let daemon = Command::new(command[0])
+            .args(&command[1..])
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)

@@ -94,13 +94,13 @@ fn index(
             .into_iter()
             .flatten()
         {
-            loader.reader.root.renew();
+            loader.reader.root.budget.renew();
             if position == Position::First || loader.find_in_system(key).is_none() {
                 additions.add_entry(key, path.join(file));
             }
         }
     }
-    ensure!(!view.is_spent(), "{path} takes too long to index");
+    ensure!(!view.budget.is_spent(), "{path} takes too long to index");
     Ok(())
 }
 

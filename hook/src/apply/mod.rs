@@ -38,7 +38,7 @@ pub struct Target<'a> {
 
 pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<()> {
     let reader = &target.inspection.loader.reader;
-    reader.root.renew();
+    reader.root.budget.renew();
     let _owner = target.owner.map(namespace::act_as).transpose()?;
     let mut mounter = Mounter::new(reader, target.spec)?;
     let mut additions = Additions::default();

@@ -12,7 +12,7 @@ const MAX_READ: usize = 64 << 10;
 
 impl Answers for Reader {
     fn begin(&self) {
-        self.root.renew();
+        self.root.budget.renew();
     }
 
     fn answer(&self, question: &Question, readable: &[PathBuf]) -> Result<Answer> {
@@ -54,7 +54,7 @@ impl Answers for Reader {
             }
             _ => {}
         }
-        ensure!(!self.root.is_spent(), "its questions took too long to answer");
+        ensure!(!self.root.budget.is_spent(), "its questions took too long to answer");
         Ok(answer)
     }
 }

@@ -38,11 +38,11 @@ pub struct LdConf {
 impl LdConf {
     pub fn read(root: &ImageRoot) -> Self {
         // Taken for absent, the cache would be replaced by one without the image's entries.
-        root.renew();
+        root.budget.renew();
         let bytes = root.file(CACHE).and_then(|entry| root.read(&entry, ldcache::MAX_SIZE));
         let mut conf =
             Self { cache: bytes.and_then(LdCache::parse).unwrap_or_default(), ..Self::default() };
-        conf.cache_unread = root.is_spent();
+        conf.cache_unread = root.budget.is_spent();
         conf.include(root, &ImagePath::new(MAIN_CONF));
         if !conf.reads_drop_ins {
             conf.include(root, &ImagePath::new(OWN_CONF));
@@ -82,8 +82,11 @@ impl LdConf {
         let Some(listing) = root.folder(folder.as_bytes()).map(|folder| root.list(&folder)) else {
             return;
         };
-        for name in
-            listing.names.iter().take_while(|_| root.proceed()).filter(|name| pattern.matches(name))
+        for name in listing
+            .names
+            .iter()
+            .take_while(|_| root.budget.proceed())
+            .filter(|name| pattern.matches(name))
         {
             if self.files_read < MAX_FILES {
                 self.include(root, &folder.join(name));

@@ -302,7 +302,7 @@ impl Loader {
                 .elf()
                 .iter()
                 .flat_map(|elf| &elf.needed)
-                .take_while(|_| self.reader.root.proceed())
+                .take_while(|_| self.reader.root.budget.proceed())
             {
                 let hit = by_name.get(name).cloned().or_else(|| {
                     let hit = self.find(name, Some(&object))?;

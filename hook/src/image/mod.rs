@@ -2,6 +2,7 @@
 
 mod answers;
 mod backing;
+mod budget;
 pub mod driver;
 mod frameworks;
 pub mod ldconf;
@@ -44,7 +45,7 @@ pub fn inspect(
     node: &Node,
 ) -> Inspection {
     let (root, mut process) = (&reader.root, process.clone());
-    root.renew();
+    root.budget.renew();
     let mounts: Vec<_> = mounts.iter().filter_map(|mount| root.resolve(mount)).collect();
     let entry_point = program::resolve(&reader, &mut process);
     let loader = Loader::new(
@@ -79,19 +80,19 @@ pub fn inspect(
         });
     }
     let toolkit = toolkit::describe(&loader, &homes);
-    if root.is_spent() {
+    if root.budget.is_spent() {
         reader.gap("the budget for reading the image ran out".into());
     }
 
     // However slow the rest was, the driver's files must be found, or they could not be covered.
-    root.renew();
+    root.budget.renew();
     let driver_names = driver::names(&loader, &process, &homes, &mounts, node);
     let load = |name: &str| {
         let user = objects::driver_user(&closure, name).map(|loaded| &*loaded.object);
         Link { name: name.to_owned(), found: loader.find(name, user).as_ref().map(Hit::fact) }
     };
     let driver_loads = [catalog::LIBCUDA, catalog::JIT, catalog::NVML].map(load).into();
-    if root.is_spent() {
+    if root.budget.is_spent() {
         reader.gap("the budget for finding driver libraries ran out".into());
     }
     let facts = Image {

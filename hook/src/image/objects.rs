@@ -44,7 +44,7 @@ pub fn describe(loader: &Loader, closure: &[Loaded], loading: Loading) -> Vec<Ob
         .collect();
     let from_driver = |symbols: &[String]| -> Vec<String> {
         let unmet = symbols.iter().filter(|symbol| {
-            loader.reader.root.proceed()
+            loader.reader.root.budget.proceed()
                 && !exports.iter().any(|all| all.contains(symbol))
                 && !prefixes.iter().any(|prefix| symbol.to_lowercase().starts_with(prefix))
         });

@@ -56,7 +56,7 @@ impl Reader {
     pub fn gpu_code(&self, entry: &Entry) -> Option<GpuCode> {
         let section = self.content(entry).elf()?.fatbins.clone()?;
         self.cached("fatbin", entry, |file| {
-            elf::fatbin::read(file, section, || self.root.proceed())
+            elf::fatbin::read(file, section, || self.root.budget.proceed())
         })?
     }
 
@@ -88,7 +88,7 @@ impl Reader {
         let value = read(&file);
         let unchanged =
             rustix::fs::fstat(&file).is_ok_and(|now| Identity::from(&now) == entry.identity());
-        if let Some(name) = name.filter(|_| settled && unchanged && !self.root.is_spent()) {
+        if let Some(name) = name.filter(|_| settled && unchanged && !self.root.budget.is_spent()) {
             self.cache.store_small(&name, &value);
         }
         Some(value)

@@ -9,6 +9,7 @@
 //! pathrs would not serve here: it gives neither resolved paths nor volumes that are not mounted
 //! yet, and in 0.2 any failed look-up overflows the stack on a kernel without `faccessat2`.
 
+use super::budget::Budget;
 use super::path::{ImagePath, components};
 use crate::files::Identity;
 use crate::mounts;
@@ -23,7 +24,6 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 /// The first two are the kernel's own limits.
 const MAX_LINKS: u32 = 40;
@@ -32,17 +32,11 @@ const MAX_DEPTH: usize = 128;
 pub const MAX_LISTING: usize = 20_000;
 /// Further folders are opened for each use, to stay clear of `RLIMIT_NOFILE`.
 const MAX_HELD_FOLDERS: usize = 512;
-const MAX_STEPS: u32 = 500_000;
-const MAX_LOOKUPS: u32 = 60_000;
-const MAX_TIME: Duration = Duration::from_millis(1000);
 
 pub struct ImageRoot {
     top: Rc<Folder>,
     held: Cell<usize>,
-    steps: Cell<u32>,
-    lookups: Cell<u32>,
-    clock: ClockId,
-    deadline: Cell<Duration>,
+    pub budget: Budget,
 }
 
 pub struct Folder {
@@ -121,10 +115,6 @@ impl Folder {
     }
 }
 
-fn now(clock: ClockId) -> Duration {
-    rustix::time::clock_gettime(clock).try_into().unwrap_or_default()
-}
-
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 impl ImageRoot {
@@ -139,10 +129,7 @@ impl ImageRoot {
         Self {
             top: Folder::new(ImagePath::new("/"), Weak::new(), true, fd),
             held: Cell::new(0),
-            steps: Cell::new(0),
-            lookups: Cell::new(0),
-            clock,
-            deadline: Cell::new(now(clock) + MAX_TIME),
+            budget: Budget::new(clock),
         }
     }
 
@@ -162,32 +149,14 @@ impl ImageRoot {
         &self.top
     }
 
-    /// Takes one step from the budget. Once it is spent, nothing is found any more.
-    pub fn proceed(&self) -> bool {
-        let steps = self.steps.get().saturating_add(1);
-        let late = steps.is_multiple_of(32) && now(self.clock) > self.deadline.get();
-        self.steps.set(if late || self.lookups.get() > MAX_LOOKUPS { u32::MAX } else { steps });
-        !self.is_spent()
-    }
-
-    pub fn is_spent(&self) -> bool {
-        self.steps.get() > MAX_STEPS
-    }
-
-    /// Starts a new budget for the next piece of work.
-    pub fn renew(&self) {
-        self.steps.set(0);
-        self.lookups.set(0);
-        self.deadline.set(now(self.clock) + MAX_TIME);
-    }
-
     /// An `O_PATH` descriptor of a folder.
     pub fn folder_fd(&self, folder: &Folder) -> Option<Rc<OwnedFd>> {
         if let Some(fd) = folder.fd.get() {
             return Some(fd.clone());
         }
-        let parent =
-            self.folder_fd(&*folder.parent.upgrade().filter(|_| folder.exists && self.proceed())?)?;
+        let parent = self.folder_fd(
+            &*folder.parent.upgrade().filter(|_| folder.exists && self.budget.proceed())?,
+        )?;
         let fd = Rc::new(
             rustix::fs::openat(
                 &*parent,
@@ -217,7 +186,7 @@ impl ImageRoot {
         {
             return None;
         }
-        self.lookups.set(self.lookups.get() + 1);
+        self.budget.charge(1);
         let look = || {
             let (fd, path, name) =
                 (self.folder_fd(folder)?, folder.path.join(name), OsStr::from_bytes(name));
@@ -251,7 +220,7 @@ impl ImageRoot {
         let child = look();
         folder.patience.update(|left| left.map(|left| left.saturating_sub(child.is_none().into())));
         // What was missed for lack of budget may be found on the next.
-        if !self.is_spent() {
+        if !self.budget.is_spent() {
             folder.children.borrow_mut().insert(name.to_vec(), child.clone());
         }
         child
@@ -260,7 +229,7 @@ impl ImageRoot {
     fn walk_counting(&self, from: &Rc<Folder>, path: &[u8], links: &mut u32) -> Option<Found> {
         let mut here = Found::Folder(if path.starts_with(b"/") { &self.top } else { from }.clone());
         for name in components(path) {
-            (self.proceed() && name.len() < 256).then_some(())?;
+            (self.budget.proceed() && name.len() < 256).then_some(())?;
             here = match here {
                 Found::File(_) => return None,
                 Found::Missing(..) if name == b".." => return None,
@@ -353,7 +322,7 @@ impl ImageRoot {
         let read = || {
             let fd = self
                 .folder_fd(folder)
-                .filter(|fd| self.proceed() && !mounts::is_kernel_filesystem(&**fd))?;
+                .filter(|fd| self.budget.proceed() && !mounts::is_kernel_filesystem(&**fd))?;
             let fd = rustix::fs::openat(
                 &*fd,
                 ".",
@@ -378,7 +347,7 @@ impl ImageRoot {
                         .map(str::to_owned),
                 );
             }
-            self.lookups.set(self.lookups.get() + listing.names.len() as u32 / 4);
+            self.budget.charge(listing.names.len() as u32 / 4);
             Some(listing)
         };
         let mut known = folder.listing.borrow_mut();
@@ -394,7 +363,7 @@ impl ImageRoot {
             Rc::new(listing)
         });
         let listing = listing.clone();
-        known.take_if(|_| self.is_spent());
+        known.take_if(|_| self.budget.is_spent());
         listing
     }
 
