@@ -121,6 +121,26 @@ pub fn list(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// Those of a folder's entries that have an extension, in any letter case, and are not hidden.
+pub fn list_of_kind(folder: &Path, extension: &str) -> Vec<PathBuf> {
+    let is_wanted = |path: &PathBuf| {
+        path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+            && !name(path).starts_with('.')
+    };
+    list(folder).into_iter().filter(is_wanted).collect()
+}
+
+/// Whether nothing is there. A dangling link, or a path that cannot be reached, is not absent.
+pub fn is_absent(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+}
+
+/// Whether a path leads to the running program, under whatever name.
+pub fn is_this_program(path: &Path) -> bool {
+    let both = Identity::of(path).zip(Identity::of(Path::new("/proc/self/exe")));
+    both.is_some_and(|(found, own)| found.is_same_file(&own))
+}
+
 /// A path's last component as text.
 pub fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or("")

@@ -175,15 +175,8 @@ pub struct Group {
 pub fn read_hosts(paths: &[PathBuf]) -> Result<Vec<Group>> {
     let (mut groups, mut by_key) = (Vec::<Group>::new(), HashMap::new());
     for path in paths {
-        let is_json = |path: &PathBuf| {
-            path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
-                && !files::name(path).starts_with('.')
-        };
-        let members = if path.is_dir() {
-            files::list(path).into_iter().filter(is_json).collect()
-        } else {
-            vec![path.clone()]
-        };
+        let members =
+            if path.is_dir() { files::list_of_kind(path, "json") } else { vec![path.clone()] };
         ensure!(!members.is_empty(), "{} holds no .json host files", path.display());
         for file in members {
             let node = Node::open(&file)?;

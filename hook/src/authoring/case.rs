@@ -77,11 +77,7 @@ pub struct Difference {
 /// Reads `FOLDER/cases/*.toml`.
 pub fn load(folder: &Path) -> Result<Vec<Case>> {
     let (folder, mut cases) = (folder.join("cases"), Vec::new());
-    let is_case_file = |path: &PathBuf| {
-        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
-            && !files::name(path).starts_with('.')
-    };
-    for path in files::list(&folder).into_iter().filter(is_case_file) {
+    for path in files::list_of_kind(&folder, "toml") {
         let (defaults, tables) = Document::open(&path)?.split_off("case");
         ensure!(tables.is_some(), "{} has no `[[case]]` table", path.display());
         for (number, table) in (1..).zip(tables.iter().flat_map(Document::items)) {

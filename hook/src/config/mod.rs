@@ -118,11 +118,7 @@ impl ConfigFile {
 
     /// Only the default file may be absent.
     fn document(&self) -> Result<Option<Document>> {
-        let absent = self
-            .path()
-            .symlink_metadata()
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
-        if self.0.is_none() && absent {
+        if self.0.is_none() && crate::files::is_absent(self.path()) {
             return Ok(None);
         }
         trust::check_if_root(self.path())?;

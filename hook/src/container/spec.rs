@@ -117,13 +117,7 @@ impl HookEntry<'_> {
     /// Also under another name, as when it stands in for NVIDIA's hook.
     pub fn is_cudagate(&self) -> bool {
         let path = self.hook.path();
-        let same_file = || {
-            Some(
-                crate::files::Identity::of(path)?
-                    .is_same_file(&crate::files::Identity::of(Path::new("/proc/self/exe"))?),
-            )
-        };
-        crate::files::name(path) == "cudagate" || same_file() == Some(true)
+        crate::files::name(path) == "cudagate" || crate::files::is_this_program(path)
     }
 
     /// NVIDIA's prestart hook, which adds device nodes that the configuration does not list.

@@ -70,10 +70,6 @@ impl Engine {
         format!("policy/{digest}-{:016x}", self.flavour)
     }
 
-    pub fn is_precompiled(&self, digest: &str) -> bool {
-        self.cache.verified(&self.entry_name(digest)).is_some()
-    }
-
     #[allow(unsafe_code, reason = "loads native code that this engine made")]
     fn precompiled(&self, name: &str) -> Option<Module> {
         let file = self.cache.verified(name)?;

@@ -21,9 +21,7 @@ impl ToolkitConfig {
     /// With no file, NVIDIA's defaults. A file that cannot be read is an error, because the
     /// defaults are the permissive choice.
     pub fn load() -> Result<Self> {
-        let absent = Path::new(PATH)
-            .symlink_metadata()
-            .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound);
+        let absent = crate::files::is_absent(Path::new(PATH));
         let document = if absent { Document::default() } else { Document::open(Path::new(PATH))? };
         let flag = |key, default| document.get(key).map_or(Ok(default), Document::read);
         let root = document.get("nvidia-container-cli").and_then(|table| table.get("root"));

@@ -7,7 +7,7 @@ use super::{devices, hook_entry, last_stage, notify, open_site, variables};
 use crate::config::{ConfigFile, Mode};
 use crate::container::gpus::{self, Evidence};
 use crate::container::{Spec, capabilities};
-use crate::files::{self, Identity, Lifetime};
+use crate::files::{self, Lifetime};
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::io::Write;
@@ -64,10 +64,7 @@ pub fn run(file: &ConfigFile, arguments: &[OsString]) {
 
 /// It has to be found for every verb and every container, whatever is wrong with the configuration.
 pub fn real_runtime(file: &ConfigFile) -> Result<PathBuf> {
-    let own = Identity::of(Path::new("/proc/self/exe"));
-    let is_other = |path: &PathBuf| {
-        Identity::of(path).zip(own).is_none_or(|(found, own)| !found.is_same_file(&own))
-    };
+    let is_other = |path: &PathBuf| !files::is_this_program(path);
     match file.salvage().runtime {
         Some(path) if path.is_absolute() => {
             Some(path).filter(is_other).context("`runtime` in the configuration is cudagate itself")
