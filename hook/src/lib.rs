@@ -11,6 +11,7 @@ mod catalog;
 pub mod cli;
 mod config;
 mod container;
+mod doctor;
 pub mod elf;
 pub mod engine;
 mod files;

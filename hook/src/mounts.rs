@@ -17,19 +17,19 @@ pub fn filesystem_type(fd: impl AsFd) -> Option<u32> {
     rustix::fs::fstatfs(fd).ok().map(|filesystem| filesystem.f_type as u32)
 }
 
-/// procfs, sysfs, both cgroup versions, debugfs, tracefs, securityfs, devpts, bpf and selinuxfs.
+/// Whether the "files" there are the host's kernel speaking.
 pub fn is_kernel_filesystem(fd: impl AsFd) -> bool {
     const TYPES: [u32; 10] = [
-        0x9fa0,
-        0x6265_6572,
-        0x27_e0eb,
-        0x6367_7270,
-        0x6462_6720,
-        0x7472_6163,
-        0x7363_6673,
-        0x1cd1,
-        0xcafe_4a11,
-        0xf97c_ff8c,
+        libc::PROC_SUPER_MAGIC as _,
+        libc::SYSFS_MAGIC as _,
+        libc::CGROUP_SUPER_MAGIC as _,
+        libc::CGROUP2_SUPER_MAGIC as _,
+        libc::DEBUGFS_MAGIC as _,
+        libc::TRACEFS_MAGIC as _,
+        libc::SECURITYFS_MAGIC as _,
+        libc::DEVPTS_SUPER_MAGIC as _,
+        libc::BPF_FS_MAGIC as _,
+        libc::SELINUX_MAGIC as _,
     ];
     filesystem_type(fd).is_none_or(|kind| TYPES.contains(&kind))
 }

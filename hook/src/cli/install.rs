@@ -26,7 +26,7 @@ pub fn install(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         let site = Site::new(config.load()?);
         site.panel()?;
         let node = host::probe(&site.config, &site.cache, Freshness::Fresh);
-        output::say(format!("Policies compiled and node probed: {}.", super::report::host(&node)))?;
+        output::say(format!("Policies compiled and node probed: {}.", node.summary()))?;
         if let Err(error) = crate::trust::check_if_root(&std::env::current_exe()?) {
             output::remark(&format!(
                 "root will run this program for every container, and {error:#}"

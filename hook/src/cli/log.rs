@@ -1,106 +1,12 @@
 use super::output::{self, BAD, DIM, PLAIN, Table, severity_style, verdict_style};
+use super::selection::Selection;
 use super::{Exit, report};
-use crate::config::{Config, ConfigFile, Mode};
+use crate::config::{ConfigFile, Mode};
 use crate::plan::Verdict;
 use crate::record::metrics::Tally;
-use crate::record::{self, Record};
+use crate::record::{Ending, Record};
 use anyhow::Result;
-use cudagate_sdk::Pattern;
-use jiff::Timestamp;
 use std::collections::VecDeque;
-use std::path::PathBuf;
-
-/// Which records to take.
-#[derive(clap::Args)]
-pub struct Selection {
-    /// A log other than the configured one; its rotated files are read too
-    #[arg(long, value_name = "FILE")]
-    file: Vec<PathBuf>,
-    /// Only images whose name has this text, or matches this pattern with *
-    #[arg(long, value_name = "NAME")]
-    image: Option<String>,
-    /// Only starts with a finding of this code
-    #[arg(long)]
-    code: Option<String>,
-    /// Only starts with this verdict
-    #[arg(long, ignore_case = true)]
-    verdict: Option<Verdict>,
-    /// Only starts since a date or a time in UTC, or within a span such as 30d or 2h
-    #[arg(long, value_name = "WHEN", value_parser = since)]
-    since: Option<Timestamp>,
-}
-
-fn since(text: &str) -> Result<Timestamp, &'static str> {
-    let utc = jiff::tz::TimeZone::UTC;
-    let date = || {
-        Some(text.parse::<jiff::civil::DateTime>().ok()?.to_zoned(utc.clone()).ok()?.timestamp())
-    };
-    let span = || {
-        Some(
-            Timestamp::now()
-                .to_zoned(utc.clone())
-                .checked_sub(text.parse::<jiff::Span>().ok()?)
-                .ok()?
-                .timestamp(),
-        )
-    };
-    text.parse()
-        .ok()
-        .or_else(date)
-        .or_else(span)
-        .ok_or("expected a date such as 2026-11-30, or a span such as 30d or 2h")
-}
-
-impl Selection {
-    fn takes(&self, record: &Record) -> bool {
-        let names = |name: &String| {
-            if name.contains('*') {
-                Pattern::new(name).matches(&record.image())
-            } else {
-                record.image().contains(name)
-            }
-        };
-        self.image.as_ref().is_none_or(names)
-            && self.code.as_ref().is_none_or(|code| {
-                record
-                    .outcome
-                    .findings
-                    .iter()
-                    .any(|found| found.finding.code.eq_ignore_ascii_case(code))
-            })
-            && self.verdict.is_none_or(|verdict| verdict == record.outcome.verdict)
-            && self.since.is_none_or(|since| record.time >= since)
-    }
-
-    pub fn visit(
-        &self,
-        config: &Config,
-        mut visit: impl FnMut(Record, &str) -> Result<()>,
-    ) -> Result<()> {
-        let configured = &config.log.path;
-        let never_written = configured.try_exists().is_ok_and(|exists| !exists)
-            && !configured.with_added_extension("1").exists();
-        let paths = if self.file.is_empty() && !never_written {
-            std::slice::from_ref(configured)
-        } else {
-            &self.file
-        };
-        for path in paths {
-            let skipped =
-                record::read(
-                    path,
-                    |record, line| if self.takes(&record) { visit(record, line) } else { Ok(()) },
-                )?;
-            if let Some(first) = skipped.first() {
-                output::remark(&format!(
-                    "skipped {}; the first is {first}",
-                    output::count(skipped.len(), "line")
-                ));
-            }
-        }
-        Ok(())
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -120,16 +26,28 @@ pub struct Arguments {
     metrics: bool,
 }
 
+/// Ends the reading of a long log when the pipe has been closed.
+#[derive(Debug)]
+struct ReaderGone;
+
+impl std::fmt::Display for ReaderGone {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+impl std::error::Error for ReaderGone {}
+
 pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let config = config.load()?;
     let (mut tally, mut lines, mut rows) = (Tally::default(), VecDeque::new(), VecDeque::new());
     let most = arguments.last.unwrap_or(usize::MAX);
-    arguments.selection.visit(&config, |record, line| {
+    let visited = arguments.selection.visit(&config, |record, line| {
         tally.add(&record);
         if arguments.json {
             lines.push_back(format!("{}\n", crate::text::printable_json(line)));
             if arguments.last.is_none() && !output::print(&lines.pop_front().unwrap_or_default())? {
-                std::process::exit(0);
+                return Err(ReaderGone.into());
             }
         } else if !arguments.summary && !arguments.metrics {
             rows.push_back(row(&record));
@@ -137,7 +55,11 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         lines.drain(..lines.len().saturating_sub(most));
         rows.drain(..rows.len().saturating_sub(most));
         Ok(())
-    })?;
+    });
+    match visited {
+        Err(error) if error.is::<ReaderGone>() => return Ok(Exit::Success),
+        result => result?,
+    }
 
     if arguments.metrics {
         output::print(&tally.prometheus())?;
@@ -186,9 +108,12 @@ fn row(record: &Record) -> ([(anstyle::Style, String); 3], String) {
 fn summary(tally: &Tally) -> Result<()> {
     let mut table = Table::with_heading(["RUNS", "REPAIRED", "REFUSED", "ERRORS", "IMAGE"]);
     for (image, results) in &tally.starts {
-        let counts = ["allow", "repair", "reject", "error"]
-            .map(|result| results.get(result).copied().unwrap_or(0).to_string());
-        table.row(counts.into_iter().chain([image.clone()]).map(|text| (PLAIN, text)));
+        let counts = [Verdict::Allow, Verdict::Repair, Verdict::Reject]
+            .map(Ending::Judged)
+            .into_iter()
+            .chain([Ending::Error])
+            .map(|result| results.get(&result).copied().unwrap_or(0).to_string());
+        table.row(counts.chain([image.clone()]).map(|text| (PLAIN, text)));
     }
     table.blank();
     table.print()?;

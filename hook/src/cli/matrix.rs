@@ -43,7 +43,7 @@ impl Fleet<'_> {
         let hosts = self
             .hosts
             .iter()
-            .map(|group| Column { names: &group.names, description: report::host(&group.node) });
+            .map(|group| Column { names: &group.names, description: group.node.summary() });
         let matrix = Matrix {
             hosts: hosts.collect(),
             images: targets.iter().map(|target| self.row(target, overrides)).collect(),

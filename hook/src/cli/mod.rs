@@ -14,6 +14,7 @@ mod policy;
 mod probe;
 mod replay;
 mod report;
+mod selection;
 
 use crate::config::ConfigFile;
 use crate::runtime::{self, wrapper};

@@ -1,5 +1,5 @@
-use super::log::Selection;
 use super::output::{self, BOLD, PLAIN, Table, WARN, verdict_style};
+use super::selection::Selection;
 use super::{Exit, report};
 use crate::config::{self, ConfigFile, Document, Grants, Mode, Origin, PolicyConfig};
 use crate::engine::{Metadata, Policy};

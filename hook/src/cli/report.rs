@@ -12,21 +12,6 @@ pub fn word(verdict: Verdict) -> &'static str {
 }
 
 /// `driver 550.90.07, 8 x sm_90`
-pub fn host(node: &Node) -> String {
-    let driver =
-        node.host.driver.as_ref().map_or("no driver".into(), |driver| format!("driver {driver}"));
-    let kind = |gpu: &cudagate_sdk::Gpu| match gpu.name.as_str() {
-        "" => format!(
-            "sm_{}{} {}",
-            gpu.compute_capability.major, gpu.compute_capability.minor, gpu.brand
-        ),
-        name => name.to_owned(),
-    };
-    let kinds: Vec<_> = node.host.gpus.iter().map(kind).collect();
-    let gpus = kinds.chunk_by(|a, b| a == b).map(|same| format!("{} x {}", same.len(), same[0]));
-    [driver].into_iter().chain(gpus).collect::<Vec<_>>().join(", ")
-}
-
 pub fn lowest(driver: &LowestDriver) -> String {
     match driver {
         LowestDriver::Any => "no particular driver".into(),
@@ -88,7 +73,7 @@ pub fn outcome(
     let mut table = Table::default();
     table.row([
         (verdict_style(outcome.verdict).bold(), word(outcome.verdict)),
-        (PLAIN, &format!("{name} on {}", host(node))),
+        (PLAIN, &format!("{name} on {}", node.summary())),
     ]);
     if let Some(driver) = outcome.driver.as_ref().filter(|_| outcome.verdict != Verdict::Reject) {
         table.field(

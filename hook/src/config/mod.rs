@@ -2,6 +2,7 @@
 
 mod document;
 mod policy;
+mod shape;
 
 pub use document::Document;
 pub use policy::{Grants, OnError, Origin, PolicyConfig};

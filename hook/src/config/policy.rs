@@ -70,6 +70,13 @@ pub struct PolicyConfig {
     pub settings: Document,
 }
 
+impl PolicyConfig {
+    /// Whether a container is refused when this policy cannot be loaded or run.
+    pub fn failure_refuses(&self) -> bool {
+        self.mode == Mode::Enforce && self.on_error == OnError::Reject
+    }
+}
+
 impl Grants {
     pub fn everything() -> Self {
         let (all, root) = (vec![Pattern::new("*")], vec![PathBuf::from("/")]);

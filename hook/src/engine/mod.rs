@@ -2,6 +2,7 @@
 
 mod decision;
 mod metadata;
+mod origin;
 mod policy;
 mod sandbox;
 

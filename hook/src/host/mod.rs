@@ -15,7 +15,7 @@ pub use probe::{Freshness, probe};
 use crate::elf::Symbols;
 use crate::{catalog, text};
 use anyhow::{Result, ensure};
-use cudagate_sdk::{Attempt, DriverSet, Host, SetId, Source, Version};
+use cudagate_sdk::{Attempt, DriverSet, Gpu, Host, SetId, Source, Version};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -133,6 +133,26 @@ impl Node {
 
     pub fn host_set(&self) -> Option<&SetFiles> {
         self.sets.iter().find(|set| set.facts.id.source == Source::Host)
+    }
+
+    /// The driver and the GPUs, on one line.
+    pub fn summary(&self) -> String {
+        let driver = self
+            .host
+            .driver
+            .as_ref()
+            .map_or("no driver".into(), |driver| format!("driver {driver}"));
+        let kind = |gpu: &Gpu| match gpu.name.as_str() {
+            "" => format!(
+                "sm_{}{} {}",
+                gpu.compute_capability.major, gpu.compute_capability.minor, gpu.brand
+            ),
+            name => name.to_owned(),
+        };
+        let kinds: Vec<_> = self.host.gpus.iter().map(kind).collect();
+        let gpus =
+            kinds.chunk_by(|a, b| a == b).map(|same| format!("{} x {}", same.len(), same[0]));
+        [driver].into_iter().chain(gpus).collect::<Vec<_>>().join(", ")
     }
 
     /// Replaces the compat sets with those in `stores`, untried.

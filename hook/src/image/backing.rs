@@ -10,10 +10,17 @@ use rustix::fs::{Mode, OFlags};
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 
-/// ext4, XFS, btrfs, ZFS, f2fs, bcachefs and tmpfs.
-const HONEST: [u32; 7] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0xf2f5_2010, 0xca45_1a4e, 0x0102_1994];
-const OVERLAY: u32 = 0x794c_7630;
+const ZFS_SUPER_MAGIC: u32 = 0x2fc1_2fc1;
+const HONEST: [u32; 7] = [
+    libc::EXT4_SUPER_MAGIC as _,
+    libc::XFS_SUPER_MAGIC as _,
+    libc::BTRFS_SUPER_MAGIC as _,
+    libc::F2FS_SUPER_MAGIC as _,
+    libc::BCACHEFS_SUPER_MAGIC as _,
+    libc::TMPFS_MAGIC as _,
+    ZFS_SUPER_MAGIC,
+];
+const OVERLAY: u32 = libc::OVERLAYFS_SUPER_MAGIC as _;
 const LOOP_MAJOR: u32 = 7;
 
 /// Names the filesystems behind a file, if they are all honest. An overlay gets a new device

@@ -7,45 +7,15 @@ use super::engines::{
 };
 use super::settings::Settings;
 use crate::config::ConfigFile;
+use crate::doctor::{Health, Status};
 use crate::files;
 use crate::runtime::{self, toolkit};
 use anyhow::Result;
 use oci_spec::runtime::Hook;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Status {
-    Ok,
-    Warn,
-    /// GPU containers cannot start.
-    Fail,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Health {
-    pub status: Status,
-    pub message: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fix: Option<String>,
-}
-
-impl Health {
-    pub fn ok(message: impl Into<String>) -> Self {
-        Self { status: Status::Ok, message: message.into(), fix: None }
-    }
-
-    pub fn warn(message: impl Into<String>, fix: &str) -> Self {
-        Self { status: Status::Warn, message: message.into(), fix: Some(fix.to_owned()) }
-    }
-
-    pub fn fail(message: impl Into<String>, fix: &str) -> Self {
-        Self { status: Status::Fail, ..Self::warn(message, fix) }
-    }
-}
 
 pub fn examine(config: &ConfigFile) -> Vec<(String, Health)> {
     type Check = fn(&ConfigFile) -> Result<Health>;

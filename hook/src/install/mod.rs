@@ -5,52 +5,25 @@
 
 mod engines;
 mod examine;
+mod receipt;
+mod root;
 mod settings;
+mod step;
 
 pub use engines::Engine;
-pub use examine::{Health, Status, examine};
+pub use examine::examine;
+pub use root::Root;
+pub use step::Step;
 
 use crate::config::ConfigFile;
-use crate::files::{self, Lifetime};
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
-use serde::{Deserialize, Serialize};
+use receipt::{Changed, other_receipts, receipt, receipt_path, shared_with_others};
 use serde_json::Value;
 use settings::Settings;
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use step::Action;
 
 const BACKUP: &str = "cudagate-backup";
-
-/// The tree that is being changed. Paths in edits and receipts are as they are inside it.
-pub struct Root(PathBuf);
-
-impl Root {
-    pub fn new(path: &Path) -> Result<Self> {
-        path.canonicalize().map(Self).with_context(|| format!("cannot open {}", path.display()))
-    }
-
-    pub fn is_live(&self) -> bool {
-        self.0 == Path::new("/")
-    }
-
-    fn host_path(&self, path: &Path) -> PathBuf {
-        self.0.join(path.strip_prefix("/").unwrap_or(path))
-    }
-
-    fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {
-        match std::fs::read(self.host_path(path)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-            result => result
-                .map(Some)
-                .with_context(|| format!("cannot read {}", self.host_path(path).display())),
-        }
-    }
-
-    fn settings(&self, path: &str) -> Result<Settings> {
-        Settings::open(&self.host_path(Path::new(path)))
-    }
-}
 
 /// Something that an engine needs.
 enum Edit {
@@ -58,59 +31,6 @@ enum Edit {
     Link(PathBuf, PathBuf),
     /// Values for keys of a JSON or TOML file.
     Keys(&'static str, Vec<(Vec<String>, Value)>),
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Receipt {
-    files: BTreeMap<PathBuf, Changed>,
-    links: BTreeMap<PathBuf, PathBuf>,
-    /// Folders that were created, in order, so that each follows its parent.
-    folders: BTreeSet<PathBuf>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Changed {
-    existed: bool,
-    /// The digest of what was written. Absent once someone else's edits are mixed in.
-    written: Option<String>,
-    /// Each key that was set, with its value before.
-    keys: Vec<(Vec<String>, Option<Value>)>,
-}
-
-pub struct Step {
-    path: PathBuf,
-    action: Action,
-    /// False for backups, receipts and folders.
-    pub is_visible: bool,
-}
-
-enum Action {
-    Write(Vec<u8>),
-    /// A copy of another file, with its mode.
-    Copy(PathBuf),
-    Link(PathBuf),
-    Remove,
-    RemoveIfEmpty,
-}
-
-fn receipt_path(engine: Engine) -> PathBuf {
-    format!("/var/lib/cudagate/installed/{engine}.json").into()
-}
-
-fn receipt(engine: Engine, root: &Root) -> Result<Option<Receipt>> {
-    let path = root.host_path(&receipt_path(engine));
-    path.exists()
-        .then(|| crate::text::read_json(&path, "a receipt of `cudagate install`"))
-        .transpose()
-}
-
-fn other_receipts(engine: Engine, root: &Root) -> impl Iterator<Item = Receipt> {
-    let others = Engine::value_variants().iter().filter(move |other| **other != engine);
-    others.filter_map(|other| receipt(*other, root).ok().flatten())
-}
-
-fn shared_with_others(link: &Path, engine: Engine, root: &Root) -> bool {
-    other_receipts(engine, root).any(|receipt| receipt.links.contains_key(link))
 }
 
 /// The steps, and what to tell the admin.
@@ -241,61 +161,4 @@ pub fn plan_uninstall(engine: Engine, root: &Root) -> Result<Vec<Step>> {
         is_visible: false,
     }));
     Ok(steps)
-}
-
-impl Step {
-    pub fn take(&self, root: &Root) -> Result<()> {
-        let path = root.host_path(&self.path);
-        let folder = path.parent().unwrap_or(&path);
-        // An absolute link in a machine image leads into the machine that is building it.
-        let real = path
-            .ancestors()
-            .skip(usize::from(matches!(self.action, Action::Link(_) | Action::Remove)))
-            .find_map(|step| step.canonicalize().ok());
-        ensure!(
-            real.is_some_and(|real| real.starts_with(&root.0)),
-            "{} leads out of {}",
-            path.display(),
-            root.0.display()
-        );
-        match &self.action {
-            Action::Write(contents) => return files::replace(&path, contents, Lifetime::Lasting),
-            Action::Copy(original) => std::fs::copy(root.host_path(original), &path)
-                .and_then(|_| std::fs::File::open(&path)?.sync_all()),
-            Action::Link(target) => files::create_folders(folder).and_then(|()| {
-                let temporary = tempfile::Builder::new()
-                    .make_in(folder, |name| std::os::unix::fs::symlink(target, name))?;
-                Ok(temporary.persist(&path)?)
-            }),
-            Action::Remove => std::fs::remove_file(&path),
-            Action::RemoveIfEmpty => std::fs::remove_dir(&path).or(Ok(())),
-        }
-        .with_context(|| format!("cannot change {}", path.display()))
-    }
-
-    pub fn summary(&self) -> String {
-        match &self.action {
-            Action::Link(target) => {
-                format!("linked {} to {}", self.path.display(), target.display())
-            }
-            Action::Remove | Action::RemoveIfEmpty => format!("removed {}", self.path.display()),
-            _ => format!("wrote {}", self.path.display()),
-        }
-    }
-
-    pub fn diff(&self, root: &Root) -> String {
-        let name = self.path.display().to_string();
-        match &self.action {
-            Action::Write(new) => {
-                let old = root.read(&self.path).ok().flatten().unwrap_or_default();
-                let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(new));
-                similar::TextDiff::from_lines(&*old, &*new)
-                    .unified_diff()
-                    .header(&name, &name)
-                    .to_string()
-            }
-            Action::Link(target) => format!("would link {name} to {}\n", target.display()),
-            _ => format!("would remove {name}\n"),
-        }
-    }
 }

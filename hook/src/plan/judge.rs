@@ -49,7 +49,7 @@ impl Panel {
     ) -> Result<Self> {
         let on = policies.iter().filter(|config| config.mode != Mode::Off);
         let loaded = on.map(|config| match load(config) {
-            Err(error) if config.mode == Mode::Enforce && config.on_error == OnError::Reject => {
+            Err(error) if config.failure_refuses() => {
                 Err(error).with_context(|| format!("policy {}", config.name))
             }
             policy => Ok((config.clone(), policy)),

@@ -1,6 +1,6 @@
 //! Counts over the log, as a summary or in Prometheus's text format.
 
-use super::Record;
+use super::{Ending, Record};
 use crate::config::Mode;
 use cudagate_sdk::Severity;
 use std::collections::BTreeMap;
@@ -12,10 +12,10 @@ const MAX_IMAGES: usize = 200;
 #[derive(Default)]
 pub struct Tally {
     /// By image and result.
-    pub starts: BTreeMap<String, BTreeMap<String, u64>>,
+    pub starts: BTreeMap<String, BTreeMap<Ending, u64>>,
     /// By severity, code and policy.
     pub findings: BTreeMap<(Severity, String, String), u64>,
-    results: BTreeMap<(Mode, String), u64>,
+    results: BTreeMap<(Mode, Ending), u64>,
     drivers: BTreeMap<(String, String), u64>,
     /// Count and total microseconds.
     steps: BTreeMap<String, (u64, u64)>,
@@ -24,8 +24,8 @@ pub struct Tally {
 
 impl Tally {
     pub fn add(&mut self, record: &Record) {
-        *self.starts.entry(record.image()).or_default().entry(record.result()).or_default() += 1;
-        *self.results.entry((record.mode, record.result())).or_default() += 1;
+        *self.starts.entry(record.image()).or_default().entry(record.ending()).or_default() += 1;
+        *self.results.entry((record.mode, record.ending())).or_default() += 1;
         for reported in &record.outcome.findings {
             let severity = reported.audited.unwrap_or(reported.finding.severity);
             *self
@@ -68,7 +68,7 @@ impl Tally {
             }
         };
         let results = self.results.iter().map(|((mode, result), count)| {
-            (vec![("mode", mode.to_string()), ("result", result.clone())], *count as f64)
+            (vec![("mode", mode.to_string()), ("result", result.to_string())], *count as f64)
         });
         family("starts", "GPU container starts in the log.", results.collect());
 
@@ -76,7 +76,7 @@ impl Tally {
         images.sort_by_key(|(_, results)| std::cmp::Reverse(results.values().sum::<u64>()));
         let by_image = images.into_iter().take(MAX_IMAGES).flat_map(|(image, results)| {
             results.iter().map(move |(result, count)| {
-                (vec![("image", image.clone()), ("result", result.clone())], *count as f64)
+                (vec![("image", image.clone()), ("result", result.to_string())], *count as f64)
             })
         });
         family("image_starts", "Starts of the most used images.", by_image.collect());

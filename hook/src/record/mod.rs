@@ -3,8 +3,10 @@
 mod file;
 pub mod metrics;
 pub mod replay;
+mod stopwatch;
 
 pub use file::{append, read};
+pub use stopwatch::{Step, Stopwatch};
 
 use crate::config::{Config, Mode};
 use crate::container::Names;
@@ -13,7 +15,6 @@ use crate::plan::{Outcome, Run, Verdict};
 use cudagate_sdk::Input;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 const FORMAT: u32 = 1;
 
@@ -34,7 +35,7 @@ pub struct Record {
     /// A malfunction. It stopped the container if `mode` is `enforce`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// The time that each step took.
+    /// The time that each [`Step`] took, by name, since another release may have other steps.
     pub micros: BTreeMap<String, u64>,
     pub policies: Vec<Run>,
     pub input: Input,
@@ -70,32 +71,23 @@ impl Record {
         crate::text::printable(&self.container.image.clone().unwrap_or_else(unnamed)).into_owned()
     }
 
-    /// The verdict, or `error`.
-    pub fn result(&self) -> String {
-        if self.error.is_some() { "error".into() } else { self.outcome.verdict.to_string() }
+    pub fn ending(&self) -> Ending {
+        if self.error.is_some() { Ending::Error } else { Ending::Judged(self.outcome.verdict) }
     }
 }
 
-/// Times the steps of a start.
-pub struct Stopwatch {
-    last: Instant,
-    laps: BTreeMap<String, u64>,
+/// How a recorded start ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ending {
+    Judged(Verdict),
+    Error,
 }
 
-impl Stopwatch {
-    pub fn start() -> Self {
-        Self { last: Instant::now(), laps: BTreeMap::new() }
-    }
-
-    pub fn lap(&mut self, step: &str) {
-        let now = Instant::now();
-        self.laps.insert(
-            step.to_owned(),
-            (now - std::mem::replace(&mut self.last, now)).as_micros() as u64,
-        );
-    }
-
-    pub fn laps(self) -> BTreeMap<String, u64> {
-        self.laps
+impl std::fmt::Display for Ending {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Judged(verdict) => verdict.fmt(f),
+            Self::Error => f.pad("error"),
+        }
     }
 }

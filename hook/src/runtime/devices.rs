@@ -164,10 +164,7 @@ pub fn nodes(
         None if gpus.is_empty() => {}
         None => {
             for item in items {
-                let (gpu, mig) = find(item, gpus).with_context(|| {
-                    let has: Vec<_> = gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
-                    format!("refused [unknown-device, the node's fault]: the container asks for GPU `{}`, but this node has {}. Fix: ask for one of those", crate::text::shorten(item, 80), has.join(", "))
-                })?;
+                let (gpu, mig) = find(item, gpus).with_context(|| unknown_device(item, gpus))?;
                 nodes.extend(gpu_nodes(gpu, mig, graphics)?);
             }
         }
@@ -175,6 +172,16 @@ pub fn nodes(
     nodes.sort_by(|a, b| a.path.cmp(&b.path));
     nodes.dedup();
     Ok(nodes)
+}
+
+fn unknown_device(item: &str, gpus: &[Gpu]) -> String {
+    let has: Vec<_> = gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
+    format!(
+        "refused [unknown-device, the node's fault]: the container asks for GPU `{}`, but this node \
+         has {}. Fix: ask for one of those",
+        crate::text::shorten(item, 80),
+        has.join(", ")
+    )
 }
 
 /// The nodes that NVIDIA's legacy hook will add when its turn comes.

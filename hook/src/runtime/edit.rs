@@ -62,22 +62,19 @@ impl Draft {
         Ok(())
     }
 
-    /// Takes out every entry that runs cudagate, and returns whether there was one.
-    pub fn remove_own_hooks(&mut self) -> bool {
-        let mut removed = false;
+    /// Takes out every entry that runs cudagate.
+    pub fn remove_own_hooks(&mut self) {
         for stage in HookStage::ALL {
-            if let Some(hooks) =
-                self.0.get_mut("hooks").and_then(|hooks| hooks.get_mut(stage.key())?.as_array_mut())
+            let is_own = |hook: &Value| {
+                Hook::deserialize(hook)
+                    .is_ok_and(|hook| HookEntry { stage, hook: &hook }.is_cudagate())
+            };
+            if let Some(Value::Array(hooks)) =
+                self.0.pointer_mut(&format!("/hooks/{}", stage.key()))
             {
-                let before = hooks.len();
-                hooks.retain(|hook| {
-                    !Hook::deserialize(hook)
-                        .is_ok_and(|hook| HookEntry { stage, hook: &hook }.is_cudagate())
-                });
-                removed |= hooks.len() < before;
+                hooks.retain(|hook| !is_own(hook));
             }
         }
-        removed
     }
 
     pub fn add_hook(&mut self, stage: HookStage, hook: &Hook) -> Result<()> {

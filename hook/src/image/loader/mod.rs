@@ -1,18 +1,19 @@
 //! A model of the dynamic loader: which file glibc or musl would open for a name.
 
+mod closure;
+mod search_path;
+
+pub use closure::Loaded;
+pub use search_path::add;
+
 use super::ldconf::{self, LdConf};
 use super::reader::Reader;
 use super::root::{Entry, Folder};
-use crate::catalog::TRIPLET;
 use crate::container::Process;
 use crate::elf::{Content, Elf};
 use cudagate_sdk::{Found, Libc, Route};
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
-
-const MAX_PATH_ELEMENTS: usize = 1024;
-const MAX_OBJECTS: usize = 512;
 
 type Folders = Vec<Rc<Folder>>;
 
@@ -46,12 +47,6 @@ pub struct Hit {
     pub name: String,
     pub entry: Rc<Entry>,
     pub route: Route,
-}
-
-/// An object with each of its `DT_NEEDED` names.
-pub struct Loaded {
-    pub object: Rc<Object>,
-    pub needs: Vec<(String, Option<Hit>)>,
 }
 
 impl Object {
@@ -119,71 +114,6 @@ impl Loader {
             .map(|hit| Hit { route: Route::Preload, ..hit })
             .collect();
         loader
-    }
-
-    /// Replaces the dynamic string tokens. `None` if `$ORIGIN` is needed and unknown.
-    fn expand(&self, text: &str, origin: Option<&Folder>) -> Option<Vec<u8>> {
-        let mut pieces = text.split('$');
-        let mut expanded = pieces.next()?.as_bytes().to_vec();
-        for piece in pieces.take(16) {
-            let (token, rest) =
-                match piece.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
-                    Some(split) => split,
-                    None => piece.split_at(
-                        piece
-                            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-                            .unwrap_or(piece.len()),
-                    ),
-                };
-            match token {
-                "ORIGIN" => expanded.extend(origin?.path.as_bytes()),
-                "PLATFORM" => expanded.extend(std::env::consts::ARCH.as_bytes()),
-                "LIB" if self.reader.root.folder(format!("/usr/lib/{TRIPLET}")).is_some() => {
-                    expanded.extend(format!("lib/{TRIPLET}").bytes())
-                }
-                "LIB" => expanded.extend(b"lib64"),
-                _ => expanded.extend(format!("${token}").bytes()),
-            }
-            expanded.extend(rest.as_bytes());
-        }
-        Some(expanded)
-    }
-
-    /// The folders of a search path. To glibc an empty element is the working folder.
-    fn folders<'a>(
-        &self,
-        elements: impl Iterator<Item = &'a str>,
-        origin: Option<&Folder>,
-    ) -> Folders {
-        let mut elements =
-            elements.filter(|element| !element.is_empty() || self.libc == Libc::Glibc);
-        let paths = elements
-            .by_ref()
-            .take(MAX_PATH_ELEMENTS)
-            .filter_map(|element| self.expand(element, origin));
-        let folders = self
-            .with_subfolders(paths.filter_map(|path| self.reader.root.folder_in(&self.cwd, path)));
-        if elements.next().is_some() {
-            self.reader.gap(format!("a library path has more than {MAX_PATH_ELEMENTS} folders"));
-        }
-        folders
-    }
-
-    fn with_subfolders(&self, folders: impl Iterator<Item = Rc<Folder>>) -> Folders {
-        let (root, mut all) = (&self.reader.root, Folders::new());
-        for folder in folders {
-            if let Some(hwcaps) =
-                root.folder_in(&folder, "glibc-hwcaps").filter(|_| self.libc == Libc::Glibc)
-            {
-                ldconf::hwcaps_levels()
-                    .iter()
-                    .filter_map(|level| root.folder_in(&hwcaps, level))
-                    .for_each(|level| add(&mut all, level));
-            }
-            add(&mut all, folder);
-        }
-        all.iter().for_each(|folder| add(&mut self.searched.borrow_mut(), folder.clone()));
-        all
     }
 
     /// Every folder that any object so far would search.
@@ -283,55 +213,6 @@ impl Loader {
     fn soname(&self, hit: &Hit) -> Option<String> {
         self.reader.content(&hit.entry).elf()?.soname.clone()
     }
-
-    /// An object and all that it links, breadth first as the loader takes them. A name that is
-    /// already loaded is not searched for again.
-    pub fn closure(&self, first: Rc<Object>) -> Vec<Loaded> {
-        let mut objects = vec![first.clone()];
-        if first.parent.is_none() {
-            objects.extend(
-                self.preloads
-                    .iter()
-                    .map(|hit| self.load(hit.entry.clone(), &hit.folder, Some(first.clone()))),
-            );
-        }
-        let (mut by_name, mut closure) = (HashMap::<String, Hit>::new(), Vec::new());
-        while let Some(object) = objects.get(closure.len()).cloned() {
-            let mut needs = Vec::new();
-            for name in object
-                .elf()
-                .iter()
-                .flat_map(|elf| &elf.needed)
-                .take_while(|_| self.reader.root.budget.proceed())
-            {
-                let hit = by_name.get(name).cloned().or_else(|| {
-                    let hit = self.find(name, Some(&object))?;
-                    by_name.extend(
-                        self.soname(&hit)
-                            .into_iter()
-                            .chain([name.clone()])
-                            .map(|name| (name, hit.clone())),
-                    );
-                    if objects.len() >= MAX_OBJECTS {
-                        self.reader.gap(format!(
-                            "{} links more than {MAX_OBJECTS} libraries",
-                            first.entry.path
-                        ));
-                    } else if objects.iter().all(|known| !Rc::ptr_eq(&known.entry, &hit.entry)) {
-                        objects.push(self.load(
-                            hit.entry.clone(),
-                            &hit.folder,
-                            Some(object.clone()),
-                        ));
-                    }
-                    Some(hit)
-                });
-                needs.push((name.clone(), hit));
-            }
-            closure.push(Loaded { object, needs });
-        }
-        closure
-    }
 }
 
 pub fn has_glibc(reader: &Reader) -> bool {
@@ -339,13 +220,4 @@ pub fn has_glibc(reader: &Reader) -> bool {
     ldconf::glibc_defaults(root)
         .iter()
         .any(|folder| root.file(folder.join("libc.so.6").as_bytes()).is_some())
-}
-
-/// Adds a folder to a list that lacks it.
-pub fn add(folders: &mut Folders, folder: Rc<Folder>) {
-    if folders.len() < 4 * MAX_PATH_ELEMENTS
-        && !folders.iter().any(|known| Rc::ptr_eq(known, &folder))
-    {
-        folders.push(folder);
-    }
 }

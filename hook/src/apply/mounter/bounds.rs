@@ -1,0 +1,65 @@
+//! Nothing is written into a volume, and no mount is made that would propagate to the host.
+
+use super::Mounter;
+use crate::image::{Folder, ImagePath};
+use crate::mounts::{self, fd_path, mount_id};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::mount::MountPropagationFlags;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+
+impl Mounter<'_> {
+    /// Whether what is written in a folder goes away with the container: it is on the root
+    /// filesystem, or on a tmpfs that the runtime or cudagate made.
+    pub(super) fn is_scratch(&self, folder: &Folder) -> bool {
+        let Some(id) = self.view.folder_fd(folder).and_then(|fd| mount_id(&*fd)) else {
+            return false;
+        };
+        let runtimes_tmpfs = || {
+            let covers = |mount: &&oci_spec::runtime::Mount| {
+                self.view
+                    .resolve(&ImagePath::from_spec(mount.destination()))
+                    .is_some_and(|path| folder.path.is_within(&path))
+            };
+            let last = self.spec.mounts.iter().rfind(covers);
+            last.is_some_and(|mount| {
+                mount.typ().as_deref() == Some("tmpfs") && self.spec.bind_source(mount).is_none()
+            }) && self.reader.mounts.find(id).is_some_and(|mount| mount.kind == "tmpfs")
+        };
+        id == self.root_mount || self.own.iter().any(|(own, _)| *own == id) || runtimes_tmpfs()
+    }
+
+    pub fn can_create_in(&self, folder: &Folder) -> bool {
+        let writable = |fd: Rc<OwnedFd>| {
+            rustix::fs::accessat(
+                &*fd,
+                ".",
+                rustix::fs::Access::WRITE_OK,
+                rustix::fs::AtFlags::EACCESS,
+            )
+            .is_ok()
+        };
+        self.is_scratch(folder) && self.view.folder_fd(folder).is_some_and(writable)
+    }
+
+    /// Makes sure that a mount on `point` stays in this namespace.
+    pub(super) fn contain(&self, point: &OwnedFd) -> Result<()> {
+        ensure!(!mounts::is_kernel_filesystem(point), "it is in /proc, /sys or the like");
+        let id = mount_id(point).context("it is on no mount")?;
+        match self.reader.mounts.find(id) {
+            Some(mount) if mount.shared && id == self.root_mount => {
+                // The runtime gives the root its propagation afterwards.
+                Ok(rustix::mount::mount_change(
+                    fd_path(&*self.fd(self.view.top())?),
+                    MountPropagationFlags::DOWNSTREAM,
+                )?)
+            }
+            Some(mount) if mount.shared => {
+                bail!(
+                    "it is in a volume with shared propagation, so the mount would reach the host; mount the volume with rslave or rprivate"
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}

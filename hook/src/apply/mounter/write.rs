@@ -1,0 +1,55 @@
+//! Writes files in the container.
+
+use super::Mounter;
+use crate::apply::bind::Spot;
+use crate::image::{Found, ImagePath};
+use anyhow::{Context, Result};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+impl Mounter<'_> {
+    /// Replaces a file by rename, so that the workload can replace it again. A link of that name is
+    /// replaced and not followed. Returns false where nothing can be written.
+    pub fn replace(&mut self, path: &ImagePath, contents: &[u8]) -> Result<bool> {
+        let folder = match self.view.walk(self.view.top(), path.parent().as_bytes()) {
+            Some(Found::Folder(folder)) if self.can_create_in(&folder) => self.fd(&folder)?,
+            Some(Found::Missing(above, _)) if self.can_create_in(&above) => {
+                let (above, name) = self.mount_point(&path.parent(), true)?;
+                Rc::new(Spot { folder: above.as_fd(), name: OsStr::from_bytes(&name) }.open()?)
+            }
+            _ => return Ok(false),
+        };
+        // Containers can share one root filesystem.
+        let temporary = format!(
+            ".cudagate-{}-{}",
+            std::process::id(),
+            jiff::Timestamp::now().subsec_nanosecond()
+        );
+        let written =
+            write_new(Spot { folder: folder.as_fd(), name: OsStr::new(&temporary) }, contents);
+        let renamed = written.and_then(|_| {
+            Ok(rustix::fs::renameat(&*folder, &temporary, &*folder, path.name_os())?)
+        });
+        if renamed.is_err() {
+            _ = rustix::fs::unlinkat(&*folder, &temporary, rustix::fs::AtFlags::empty());
+        }
+        match renamed.as_ref().map_err(Errno::from_io_error) {
+            // The file is a mount point, or the disk is full.
+            Err(Some(Errno::BUSY | Errno::NOSPC | Errno::DQUOT)) => Ok(false),
+            _ => renamed.map(|()| true).with_context(|| format!("cannot write {path}")),
+        }
+    }
+}
+
+pub fn write_new(spot: Spot<'_>, contents: &[u8]) -> std::io::Result<OwnedFd> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    std::fs::File::from(rustix::fs::openat(spot.folder, spot.name, flags, 0o644.into())?)
+        .write_all(contents)?;
+    // A file that is open for writing would keep its filesystem from becoming read-only.
+    Ok(spot.open()?)
+}

@@ -1,0 +1,73 @@
+//! Checks of the driver, its devices and the compat store.
+
+use super::Health;
+use crate::config::Config;
+use crate::container::Container;
+use crate::host::{Node, kernel};
+use crate::pipeline::{self, Site};
+use crate::plan::{Panel, Sources};
+use crate::record::replay::Recorded;
+use anyhow::Result;
+use cudagate_sdk::cuda::compat;
+use cudagate_sdk::{DriverSet, Finding, Input, Severity, Source};
+use std::path::Path;
+use std::rc::Rc;
+
+/// The `node-health` policy's view of a compute container that gets every GPU.
+pub fn driver(site: &Site, node: &Node) -> Result<Vec<Health>> {
+    let mut judges = Config::default().policies;
+    judges.retain(|policy| policy.name == "node-health");
+    let container = Container::default().facts(&site.config, &node.host);
+    let mut input = Input { container, ..Input::default() };
+    pipeline::place_on(&mut input, node);
+    let panel = Panel::load(&site.engine()?, &judges)?;
+    let findings =
+        panel.judge(&input, Rc::new(Recorded::default()), Sources::Here).outcome.findings;
+    if findings.is_empty() {
+        return Ok(vec![Health::ok(node.summary())]);
+    }
+    let health = |Finding { severity, code, message, fix, .. }: &Finding| {
+        let health = if *severity == Severity::Reject { Health::fail } else { Health::warn };
+        health(format!("{message} [{code}]"), fix.as_deref().unwrap_or(""))
+    };
+    Ok(findings.iter().map(|reported| health(&reported.finding)).collect())
+}
+
+/// `None` on a node with no GPUs, where [`driver`] has said why.
+pub fn devices(node: &Node) -> Option<Health> {
+    let gpus = Some(&node.host.gpus).filter(|gpus| !gpus.is_empty())?;
+    let expected = gpus.iter().map(|gpu| (format!("/dev/nvidia{}", gpu.minor), gpu.minor));
+    let is_right =
+        |path: &str, minor| kernel::node_numbers(Path::new(path)) == Some((kernel::MAJOR, minor));
+    let wrong: Vec<_> = expected
+        .chain([("/dev/nvidiactl".into(), kernel::CONTROL_MINOR)])
+        .filter_map(|(path, minor)| (!is_right(&path, minor)).then_some(path))
+        .collect();
+    let (answering, on_bus) = (gpus.len(), kernel::gpu_bus_ids().len());
+    Some(if !wrong.is_empty() {
+        let message = format!("missing or wrong: {}", wrong.join(", "));
+        Health::fail(message, "run `nvidia-smi` as root, which makes them")
+    } else if answering < on_bus {
+        let message = format!("the kernel module has {on_bus} GPUs, and {answering} answer");
+        Health::warn(message, "see `nvidia-smi` and `dmesg`")
+    } else {
+        Health::ok("every GPU has its node")
+    })
+}
+
+pub fn store(node: &Node) -> Vec<Health> {
+    let health = |set: &DriverSet| {
+        let name = format!("{} (CUDA {}) in {}", set.version, set.provides(), set.id.path);
+        let fix =
+            "replace it with a whole package that suits this driver, or leave it for other nodes";
+        match compat::obstacle(set, &node.host, node.host.gpus.iter()) {
+            None => Health::ok(format!("{name} is usable")),
+            Some(why) => Health::warn(format!("{name} is unusable: {why}"), fix),
+        }
+    };
+    let sets = node.sets.iter().map(|set| &set.facts).filter(|set| set.id.source == Source::Site);
+    let problems = node.store_problems.iter();
+    sets.map(health)
+        .chain(problems.map(|problem| Health::warn(problem, "mend or remove it")))
+        .collect()
+}

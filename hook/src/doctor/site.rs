@@ -1,0 +1,77 @@
+//! Checks of the configuration, the policies, the cache and the log.
+
+use super::Health;
+use crate::config::{Config, ConfigFile, LogConfig, Mode};
+use crate::engine::Policy;
+use crate::pipeline::Site;
+use crate::runtime::toolkit::ToolkitConfig;
+use crate::trust;
+use anyhow::Result;
+use std::path::Path;
+
+pub fn config(file: &ConfigFile, loaded: &Result<Config>) -> Vec<Health> {
+    let own = match loaded {
+        Ok(config) if config.mode != Mode::Enforce => Health::warn(
+            format!("the mode is `{}`: nothing is refused or repaired", config.mode),
+            "set mode = \"enforce\" when you are ready",
+        ),
+        Ok(_) if file.path().exists() => Health::ok(file.path().display().to_string()),
+        Ok(_) => Health::ok("no file; the defaults hold"),
+        Err(error) => Health::fail(format!("{error:#}"), "correct the file"),
+    };
+    let fix = "correct NVIDIA's file; its keys decide who may ask for GPUs";
+    let nvidias = ToolkitConfig::load().err().map(|error| Health::fail(format!("{error:#}"), fix));
+    [own].into_iter().chain(nvidias).collect()
+}
+
+/// One result for each policy that is broken, and one that names the rest.
+pub fn policies(site: &Site) -> Result<(Vec<Health>, Health)> {
+    let (engine, mut broken, mut working) = (site.engine()?, Vec::new(), Vec::new());
+    for config in site.config.policies.iter().filter(|config| config.mode != Mode::Off) {
+        let name = &config.name;
+        match Policy::load(&engine, config).and_then(|policy| policy.configure(&config.settings)) {
+            Ok(_) if config.mode == Mode::Audit => working.push(format!("{name} (audit)")),
+            Ok(_) => working.push(name.clone()),
+            Err(error) => {
+                let health = if config.failure_refuses() { Health::fail } else { Health::warn };
+                let fix = "mend it, or run `cudagate policy remove`";
+                broken.push(health(format!("{name}: {error:#}"), fix));
+            }
+        }
+    }
+    Ok((broken, Health::ok(working.join(", "))))
+}
+
+pub fn cache(site: &Site) -> Health {
+    let folder = site.config.cache_dir.display();
+    match &site.cache.problem {
+        Some(problem) => Health::warn(
+            format!("not used, so every start is slow: {problem}"),
+            "mend the folder, or set cache-dir",
+        ),
+        None if !site.cache.is_writable() => Health::warn(
+            format!("{folder} cannot be written, so starts may be slow"),
+            "run `cudagate probe --refresh` as root",
+        ),
+        None => Health::ok(folder.to_string()),
+    }
+}
+
+pub fn log(log: &LogConfig) -> Health {
+    let folder =
+        log.path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("/"));
+    let is_full =
+        rustix::fs::statvfs(folder).is_ok_and(|disk| disk.f_bavail == 0 && disk.f_blocks > 0);
+    match trust::check_folder(folder) {
+        _ if !log.enabled => Health::ok("switched off"),
+        Err(error) => Health::warn(
+            format!("decisions are not recorded: {error:#}"),
+            "mend the folder, or set log.path",
+        ),
+        Ok(()) if is_full => Health::warn(
+            format!("the disk under {} is full, so decisions are not recorded", folder.display()),
+            "free some space",
+        ),
+        Ok(()) => Health::ok(log.path.display().to_string()),
+    }
+}

@@ -1,0 +1,79 @@
+//! One change to one file, which can be shown or made.
+
+use super::Root;
+use crate::files::{self, Lifetime};
+use anyhow::{Context, Result, ensure};
+use std::path::PathBuf;
+
+pub struct Step {
+    pub(super) path: PathBuf,
+    pub(super) action: Action,
+    /// False for backups, receipts and folders.
+    pub is_visible: bool,
+}
+
+pub(super) enum Action {
+    Write(Vec<u8>),
+    /// A copy of another file, with its mode.
+    Copy(PathBuf),
+    Link(PathBuf),
+    Remove,
+    RemoveIfEmpty,
+}
+
+impl Step {
+    pub fn take(&self, root: &Root) -> Result<()> {
+        let path = root.host_path(&self.path);
+        let folder = path.parent().unwrap_or(&path);
+        // An absolute link in a machine image leads into the machine that is building it.
+        let real = path
+            .ancestors()
+            .skip(usize::from(matches!(self.action, Action::Link(_) | Action::Remove)))
+            .find_map(|step| step.canonicalize().ok());
+        ensure!(
+            real.is_some_and(|real| real.starts_with(&root.0)),
+            "{} leads out of {}",
+            path.display(),
+            root.0.display()
+        );
+        match &self.action {
+            Action::Write(contents) => return files::replace(&path, contents, Lifetime::Lasting),
+            Action::Copy(original) => std::fs::copy(root.host_path(original), &path)
+                .and_then(|_| std::fs::File::open(&path)?.sync_all()),
+            Action::Link(target) => files::create_folders(folder).and_then(|()| {
+                let temporary = tempfile::Builder::new()
+                    .make_in(folder, |name| std::os::unix::fs::symlink(target, name))?;
+                Ok(temporary.persist(&path)?)
+            }),
+            Action::Remove => std::fs::remove_file(&path),
+            Action::RemoveIfEmpty => std::fs::remove_dir(&path).or(Ok(())),
+        }
+        .with_context(|| format!("cannot change {}", path.display()))
+    }
+
+    pub fn summary(&self) -> String {
+        match &self.action {
+            Action::Link(target) => {
+                format!("linked {} to {}", self.path.display(), target.display())
+            }
+            Action::Remove | Action::RemoveIfEmpty => format!("removed {}", self.path.display()),
+            _ => format!("wrote {}", self.path.display()),
+        }
+    }
+
+    pub fn diff(&self, root: &Root) -> String {
+        let name = self.path.display().to_string();
+        match &self.action {
+            Action::Write(new) => {
+                let old = root.read(&self.path).ok().flatten().unwrap_or_default();
+                let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(new));
+                similar::TextDiff::from_lines(&*old, &*new)
+                    .unified_diff()
+                    .header(&name, &name)
+                    .to_string()
+            }
+            Action::Link(target) => format!("would link {name} to {}\n", target.display()),
+            _ => format!("would remove {name}\n"),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! From the state on standard input to the inside of a GPU container. Every other container is
+//! turned away here, before any configuration is read.
+
+use super::Options;
+use crate::apply::namespace::{self, Owner};
+use crate::container::gpus::{self, Evidence};
+use crate::container::{Container, HookEntry, HookStage, Spec};
+use crate::image::ImageRoot;
+use crate::runtime::notify;
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use std::io::Read;
+use std::path::PathBuf;
+
+#[derive(Deserialize)]
+struct State {
+    #[serde(default)]
+    id: String,
+    #[serde(default)]
+    pid: u32,
+    #[serde(alias = "bundlePath")]
+    bundle: PathBuf,
+}
+
+/// A GPU container whose mount namespace this process is in.
+pub struct Arrival {
+    pub spec: Spec,
+    pub container: Container,
+    /// `None` at `createContainer`, where the pid is 1 or 0 and `/proc` is still the host's.
+    pub pid: Option<u32>,
+    pub owner: Option<Owner>,
+    pub hooks_follow: bool,
+    pub toolkit_follows: bool,
+}
+
+/// `None` if there is nothing for this hook to do.
+pub fn arrive(options: Options) -> Result<Option<(Arrival, ImageRoot)>> {
+    let state = read_state()?;
+    let mut spec = Spec::open(&state.bundle)?;
+    if options.lifted_require {
+        spec.drop_last_variable("NVIDIA_DISABLE_REQUIRE");
+    }
+    let evidence = if options.gpu { Evidence::Certain } else { gpus::evidence(&spec) };
+    if evidence == Evidence::None {
+        return Ok(None);
+    }
+
+    let pid = Some(state.pid).filter(|pid| *pid > 1 && options.stage != HookStage::CreateContainer);
+    let later = later_hooks(&spec, pid.map_or(HookStage::CreateContainer, |_| options.stage));
+    if later.iter().any(|entry| entry.is_cudagate() && entry.stage != HookStage::StartContainer) {
+        return Ok(None);
+    }
+    let (hooks_follow, toolkit_follows) =
+        (!later.is_empty(), later.iter().any(HookEntry::is_legacy_toolkit));
+    let needs_proof = evidence == Evidence::Possible && !toolkit_follows;
+    let (owner, root) = match enter(&spec, pid) {
+        // Nothing shows that it has a GPU. It may be in a virtual machine.
+        Err(_) if needs_proof => return Ok(None),
+        result => result?,
+    };
+
+    let mut container = spec.container(Some(&state.id));
+    let nodes = container.devices.get_or_insert_default();
+    for present in gpus::present_nodes(&root) {
+        if nodes.iter().all(|listed| listed.path != present.path) {
+            nodes.push(present);
+        }
+    }
+    let asks_for_none =
+        container.process.env.visible_devices().is_some_and(|items| items.contains(&"none"));
+    let gets_driver = nodes.iter().any(gpus::is_gpu) || (asks_for_none && !nodes.is_empty());
+    let arrival = Arrival { spec, container, pid, owner, hooks_follow, toolkit_follows };
+    Ok((gets_driver || !needs_proof).then_some((arrival, root)))
+}
+
+fn read_state() -> Result<State> {
+    let mut json = Vec::new();
+    std::io::stdin().take(16 << 20).read_to_end(&mut json).context("cannot read standard input")?;
+    let mut state: State =
+        serde_json::from_slice(&json).context("standard input is not an OCI container state")?;
+    // crun reports its working folder, which is `/` once it is in a user namespace.
+    if state.bundle.as_os_str() == "/"
+        && let Some(Some(given)) = notify::crun_option(&["--bundle", "-b"])
+    {
+        state.bundle = given.into();
+    }
+    Ok(state)
+}
+
+fn enter(spec: &Spec, pid: Option<u32>) -> Result<(Option<Owner>, ImageRoot)> {
+    std::env::set_current_dir("/")?;
+    rustix::process::umask(0o022.into());
+    let owner = match pid {
+        Some(pid) => namespace::enter(pid)?,
+        None => namespace::check_inside(&spec.rootfs()).map(|()| None)?,
+    };
+    Ok((owner, ImageRoot::open(&spec.rootfs())?))
+}
+
+/// The hooks that run after this one. Of several cudagate entries in a stage, this is taken to be
+/// the last: if it is not, the next finds the work done.
+fn later_hooks(spec: &Spec, stage: HookStage) -> Vec<HookEntry<'_>> {
+    let all: Vec<_> = spec.hooks().collect();
+    // podman files prestart hooks under createRuntime, so the two count as one.
+    let in_stage = |entry: &HookEntry<'_>| {
+        (entry.stage >= HookStage::CreateContainer) == (stage >= HookStage::CreateContainer)
+            && entry.stage != HookStage::StartContainer
+    };
+    let own = all.iter().rposition(|entry| in_stage(entry) && entry.is_cudagate());
+    match own {
+        Some(index) => all[index + 1..].to_vec(),
+        None => all.into_iter().filter(|entry| entry.stage > stage).collect(),
+    }
+}

@@ -1,0 +1,143 @@
+//! The OCI hook.
+
+mod arrival;
+mod own_findings;
+
+use super::{devices, notify, open_site};
+use crate::apply;
+use crate::cli::{Exit, error_line};
+use crate::config::{ConfigFile, Mode};
+use crate::container::HookStage;
+use crate::host::Node;
+use crate::image::Reader;
+use crate::pipeline::{Gathered, Site};
+use crate::plan::{Panel, Plan, Reported, Sources};
+use crate::record::{self, Record, Step, Stopwatch};
+use anyhow::Result;
+use arrival::Arrival;
+use cudagate_sdk::Severity;
+use std::rc::Rc;
+
+pub const GPU_FLAG: &str = "--gpu";
+pub const LIFTED_FLAG: &str = "--lifted-require";
+/// Who findings are from when no policy made them.
+pub const SELF: &str = "cudagate";
+
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Options {
+    pub stage: HookStage,
+    /// The container asked for a GPU, whatever nodes it has.
+    pub gpu: bool,
+    /// The last `NVIDIA_DISABLE_REQUIRE` is the wrapper's, meant for NVIDIA's hook.
+    pub lifted_require: bool,
+}
+
+/// How a start ends. A malfunction is neither of these, but an error.
+enum Start {
+    Proceeds,
+    Refused(String),
+}
+
+/// Reports a refusal or a malfunction where the engine will show it.
+pub fn run(config: &ConfigFile, options: Options) -> Exit {
+    let (message, exit) = match start(config, options) {
+        Ok(Start::Proceeds) => return Exit::Success,
+        Ok(Start::Refused(message)) => (message, Exit::Negative),
+        Err(error) => (error_line(&error), Exit::Malfunction),
+    };
+    notify::hook_failed(&message);
+    exit
+}
+
+fn start(file: &ConfigFile, options: Options) -> Result<Start> {
+    let mut clock = Stopwatch::start();
+    let Some((mut arrival, root)) = arrival::arrive(options)? else { return Ok(Start::Proceeds) };
+    let (site, broken_config) = open_site(file)?;
+    let reader = site.reader(root);
+    if apply::has_run(&reader, &arrival.spec) {
+        return Ok(Start::Proceeds);
+    }
+    clock.lap(Step::Setup);
+    let (node, Gathered { input, inspection }, panel) =
+        gather(&site, &mut arrival, reader.clone(), &mut clock);
+
+    let Arrival { spec, container, pid, owner, hooks_follow, toolkit_follows } = &arrival;
+    let mut record = Record::new(&site.config, &node, container.names.clone(), input);
+    let plan = match (broken_config, panel) {
+        (Some(error), _) | (_, Some(Err(error))) => Err(error),
+        (None, None) => Ok(Some(Plan::default())),
+        (None, Some(Ok(panel))) => {
+            let judgement = panel.judge(&record.input, reader, Sources::Here);
+            (record.outcome, record.policies) = (judgement.outcome, judgement.runs);
+            std::mem::forget(panel);
+            Ok(judgement.plan)
+        }
+    };
+    clock.lap(Step::Policies);
+    let enforcing = site.config.mode == Mode::Enforce;
+    if enforcing {
+        own_findings::add(&mut record, container, *toolkit_follows);
+    }
+    let target = apply::Target {
+        spec,
+        process: &container.process,
+        capabilities: &record.input.container.capabilities,
+        inspection: &inspection,
+        node: &node,
+        owner: *owner,
+        hooks_follow: *hooks_follow,
+        toolkit_follows: *toolkit_follows,
+    };
+    let (result, overlooked) = match plan {
+        Ok(Some(plan)) if enforcing => {
+            (apply::apply(&plan, &target).map(|()| Start::Proceeds), None)
+        }
+        Ok(None) if enforcing => (Ok(Start::Refused(record.outcome.refusal())), None),
+        Err(error) if enforcing => (Err(error), None),
+        // Audit and off stop nothing, and still leave a working GPU.
+        plan => (Ok(Start::Proceeds), apply::apply(&Plan::default(), &target).err().or(plan.err())),
+    };
+    clock.lap(Step::Apply);
+
+    if enforcing && site.config.warn_in_container && matches!(result, Ok(Start::Proceeds)) {
+        let warnings =
+            record.outcome.at(Severity::Warn).filter(|reported| reported.audited.is_none());
+        notify::warn(*pid, warnings.map(Reported::headline));
+    }
+    if site.config.mode != Mode::Off {
+        record.error = result.as_ref().err().or(overlooked.as_ref()).map(error_line);
+        record.micros = clock.micros();
+        record::append(&site.config.log, &record);
+    }
+    // The process is about to end, and closing these one by one takes longer than that does.
+    std::mem::forget((inspection, record, site));
+    result
+}
+
+/// Probes and inspects, while another thread loads the policies. With the mode `off` there are none.
+fn gather(
+    site: &Site,
+    arrival: &mut Arrival,
+    reader: Rc<Reader>,
+    clock: &mut Stopwatch,
+) -> (Node, Gathered, Option<Result<Panel>>) {
+    // Growing the table of descriptors while a second thread runs waits 20 ms for an RCU grace
+    // period, so it is grown first.
+    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 1000));
+    std::thread::scope(|scope| {
+        let load = || (site.config.mode != Mode::Off).then(|| site.panel());
+        let loading = std::thread::Builder::new().spawn_scoped(scope, load);
+        let (node, container) = (site.probe(), &mut arrival.container);
+        if arrival.toolkit_follows {
+            let coming = devices::expected_from_toolkit(&container.process.env, &node);
+            container.devices.get_or_insert_default().extend(coming);
+        }
+        clock.lap(Step::Probe);
+        let gathered = site.gather(&node, container, reader);
+        clock.lap(Step::Inspect);
+        // A container's limit on processes can forbid the thread.
+        let panel = loading.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(load);
+        clock.lap(Step::Load);
+        (node, gathered, panel)
+    })
+}

@@ -1,0 +1,59 @@
+//! `cudagate-runtime`: stands in for runc or crun, edits the bundle and runs the real one.
+
+mod arguments;
+mod bundle;
+
+pub use arguments::option;
+
+use super::notify;
+use crate::config::ConfigFile;
+use crate::files;
+use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+/// Returns only on failure, which it has reported.
+pub fn run(file: &ConfigFile, arguments: &[OsString]) {
+    let words: Vec<_> = arguments.iter().map(|argument| argument.to_str().unwrap_or("")).collect();
+    let prepared = match arguments::from_verb(&words) {
+        ["create" | "run", options @ ..] => bundle::prepare(file, options),
+        _ => Ok(()),
+    };
+    let error = match prepared.and_then(|()| real_runtime(file)) {
+        Ok(runtime) => {
+            anyhow::Error::from(std::process::Command::new(&runtime).args(arguments).exec())
+                .context(format!("cannot run {}", runtime.display()))
+        }
+        Err(error) => error,
+    };
+    // podman shows standard error, and docker and containerd the log.
+    let message = crate::cli::error_line(&error);
+    _ = writeln!(std::io::stderr(), "{message}");
+    if let Some(log) = option(&words, &["--log"]) {
+        _ = std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(log)
+            .and_then(|mut log| log.write_all(notify::log_line(&message).as_bytes()));
+    }
+}
+
+/// It has to be found for every verb and every container, whatever is wrong with the configuration.
+pub fn real_runtime(file: &ConfigFile) -> Result<PathBuf> {
+    let is_other = |path: &PathBuf| !files::is_this_program(path);
+    match file.salvage().runtime {
+        Some(path) if path.is_absolute() => {
+            Some(path).filter(is_other).context("`runtime` in the configuration is cudagate itself")
+        }
+        Some(name) => files::find_programs(&name.to_string_lossy())
+            .find(is_other)
+            .with_context(|| format!("the configured runtime {} is not installed", name.display())),
+        None => ["runc", "crun"]
+            .into_iter()
+            .flat_map(files::find_programs)
+            .find(is_other)
+            .context("neither runc nor crun is installed; set `runtime` in the configuration"),
+    }
+}
