@@ -1,4 +1,5 @@
-# For bench/run on a machine with no GPU: the fake driver, and an image laid out as PyTorch's is.
+# For bench/run on a machine with no GPU: the fake driver, and unless CUDA_IMAGE names one, an image
+# laid out as PyTorch's is.
 
 "$top/tests/fake/machine.sh"
 fake() { # FOLDER NAME SONAME SOURCE FLAGS...
@@ -15,6 +16,7 @@ echo 580.178.04 >/sys/module/nvidia/version
 echo 0 90 14 -1 >/run/fake/gpus
 mknod -m 666 /dev/nvidia0 c 195 0
 
+[ -z "${CUDA_IMAGE:-}" ] || return 0
 cuda_image=$disk/image image_path=/usr/bin
 site=$cuda_image/usr/lib/python3.12/site-packages
 mkdir -p "$cuda_image"/{etc,usr/bin}
