@@ -8,6 +8,8 @@ use std::{env, fs};
 
 /// In the order they run. `rules` is first so that `driver` judges a set that a rule pins.
 const POLICIES: [&str; 5] = ["rules", "node-health", "driver", "gpu-code", "libraries"];
+/// Cached facts are only as good as the code that gathered them, so its hash is in their names.
+const GATHERERS: [&str; 4] = ["sdk/src", "hook/src/elf", "hook/src/host", "hook/src/image"];
 const TARGET: &str = "wasm32-unknown-unknown";
 
 fn main() {
@@ -15,7 +17,7 @@ fn main() {
     let out = variable("OUT_DIR");
     let workspace =
         variable("CARGO_MANIFEST_DIR").parent().expect("hook/ is in a workspace").to_owned();
-    for input in ["sdk", "Cargo.toml", "Cargo.lock", "hook/src/elf", "hook/src/host"] {
+    for input in GATHERERS.iter().chain(&["sdk", "Cargo.toml", "Cargo.lock"]) {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     for input in POLICIES
@@ -49,12 +51,8 @@ fn main() {
     }
     fs::write(out.join("sdk.rs"), sources + "]").expect("OUT_DIR is writable");
 
-    // Cached facts are only as good as the code that gathered them.
     let mut gatherers = Sha256::new();
-    for path in ["sdk/src", "hook/src/elf", "hook/src/host"]
-        .iter()
-        .flat_map(|dir| files(&workspace.join(dir)))
-    {
+    for path in GATHERERS.iter().flat_map(|dir| files(&workspace.join(dir))) {
         gatherers.update(fs::read(path).expect("a source file"));
     }
     println!("cargo::rustc-env=CUDAGATE_FACTS_ID={:.12}", format!("{:x}", gatherers.finalize()));

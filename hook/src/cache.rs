@@ -3,7 +3,9 @@
 //! Each entry ends in a checksum and is replaced by rename. Entries are readable by all, so that
 //! rootless containers gain from root's.
 
-use crate::{files, trust};
+use crate::files::{self, Identity};
+use crate::host::kernel;
+use crate::trust;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +19,6 @@ use std::time::Duration;
 
 /// Each folder keeps this many entries, and loses the oldest beyond that.
 const ENTRIES_PER_FOLDER: usize = 256;
-const MAX_SMALL_ENTRY: usize = 48 << 10;
 
 #[derive(Default)]
 pub struct Cache {
@@ -68,56 +69,54 @@ impl Cache {
         Ok(())
     }
 
-    /// The trusted files of that name with their sizes, this user's own first.
-    fn candidates<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (File, usize)> + 'a {
+    /// The trusted files of that name, this user's own first.
+    fn candidates<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (File, Identity)> + 'a {
         self.folders.iter().rev().filter_map(move |(_, folder)| {
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let file = rustix::fs::openat(folder, name, flags, Mode::empty()).ok()?;
             let stat = rustix::fs::fstat(&file).ok()?;
-            let size =
-                usize::try_from(stat.st_size).ok().filter(|size| (4..1 << 28).contains(size))?;
-            trust::weakness(&stat).is_none().then(|| (file.into(), size))
+            let usable = (4..1 << 28).contains(&stat.st_size) && trust::weakness(&stat).is_none();
+            usable.then(|| (file.into(), Identity::from(&stat)))
+        })
+    }
+
+    /// The whole entries of that name, this user's own first.
+    pub fn bodies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Vec<u8>> + 'a {
+        self.candidates(name).filter_map(|(mut file, identity)| {
+            let mut bytes = vec![0; identity.size as usize];
+            file.read_exact(&mut bytes).ok()?;
+            let (body, checksum) = bytes.split_last_chunk()?;
+            let whole = crc32fast::hash(body) == u32::from_le_bytes(*checksum);
+            bytes.truncate(body.len());
+            whole.then_some(bytes)
         })
     }
 
     /// The first entry of that name that `accept` takes.
     pub fn load<T: DeserializeOwned>(&self, name: &str, accept: impl Fn(&T) -> bool) -> Option<T> {
-        self.candidates(name).find_map(|(mut file, size)| {
-            let mut bytes = vec![0; size];
-            file.read_exact(&mut bytes).ok()?;
-            let (body, checksum) = bytes.split_last_chunk()?;
-            let whole = crc32fast::hash(body) == u32::from_le_bytes(*checksum);
-            whole.then(|| serde_json::from_slice(body).ok())?.filter(&accept)
-        })
+        self.bodies(name).find_map(|body| serde_json::from_slice(&body).ok().filter(&accept))
     }
 
     /// An entry as an open file whose checksum holds, for mapping.
+    ///
+    /// Summing megabytes would be most of the cost of loading a policy, so a receipt says that it
+    /// was done. A write changes the file's identity, and a power cut the boot.
     pub fn verified(&self, name: &str) -> Option<File> {
-        self.candidates(name).find_map(|(file, size)| {
-            let mut buffer = [0; 32 << 10];
-            let (mut hasher, body) = (crc32fast::Hasher::new(), size - 4);
-            for offset in (0..body).step_by(buffer.len()) {
-                let length = buffer.len().min(body - offset);
-                file.read_exact_at(&mut buffer[..length], offset as u64).ok()?;
-                hasher.update(&buffer[..length]);
+        let receipt = format!("checked/{}", name_for(name));
+        self.candidates(name).find_map(|(file, identity)| {
+            let now = kernel::boot_id()
+                .filter(|_| identity.has_settled())
+                .map(|boot| (boot.to_owned(), identity));
+            if now.is_none() || self.load(&receipt, |then| Some(then) == now.as_ref()).is_none() {
+                checksum_holds(&file, identity.size as usize)?.then_some(())?;
+                now.inspect(|now| self.store(&receipt, now));
             }
-            let mut checksum = [0; 4];
-            file.read_exact_at(&mut checksum, body as u64).ok()?;
-            (hasher.finalize() == u32::from_le_bytes(checksum)).then_some(file)
+            Some(file)
         })
     }
 
     pub fn store(&self, name: &str, value: &impl Serialize) {
         if let Ok(bytes) = serde_json::to_vec(value) {
-            self.store_bytes(name, bytes);
-        }
-    }
-
-    /// [`store`](Self::store) for what an image can make large, so that it cannot fill the disk.
-    pub fn store_small(&self, name: &str, value: &impl Serialize) {
-        if let Some(bytes) =
-            serde_json::to_vec(value).ok().filter(|bytes| bytes.len() <= MAX_SMALL_ENTRY)
-        {
             self.store_bytes(name, bytes);
         }
     }
@@ -176,6 +175,19 @@ impl Cache {
     }
 }
 
+fn checksum_holds(file: &File, size: usize) -> Option<bool> {
+    let mut buffer = [0; 32 << 10];
+    let (mut hasher, body) = (crc32fast::Hasher::new(), size - 4);
+    for offset in (0..body).step_by(buffer.len()) {
+        let length = buffer.len().min(body - offset);
+        file.read_exact_at(&mut buffer[..length], offset as u64).ok()?;
+        hasher.update(&buffer[..length]);
+    }
+    let mut checksum = [0; 4];
+    file.read_exact_at(&mut checksum, body as u64).ok()?;
+    Some(hasher.finalize() == u32::from_le_bytes(checksum))
+}
+
 fn prune(folder: &Path) {
     let mut entries = files::list(folder);
     if entries.len() > ENTRIES_PER_FOLDER {
@@ -183,5 +195,35 @@ fn prune(folder: &Path) {
         for path in &entries[..entries.len() - ENTRIES_PER_FOLDER * 3 / 4] {
             _ = std::fs::remove_file(path);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_receipt_holds_for_one_file_and_one_boot() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut cache = Cache::default();
+        cache.add(&folder.path().join("cache")).unwrap();
+        let path = folder.path().join("cache/entry");
+        let settled = || {
+            std::thread::sleep(Duration::from_millis(30));
+            Identity::of(&path).unwrap()
+        };
+        cache.store_bytes("entry", b"native code".to_vec());
+        let checked = settled();
+        assert!(cache.verified("entry").is_some());
+        let receipt = format!("checked/{}", name_for("entry"));
+        assert_eq!(cache.load::<(String, Identity)>(&receipt, |_| true).unwrap().1, checked);
+
+        File::options().write(true).open(&path).unwrap().write_all(b"N").unwrap();
+        let damaged = settled();
+        assert!(cache.verified("entry").is_none());
+        cache.store(&receipt, &("an earlier boot", damaged));
+        assert!(cache.verified("entry").is_none());
+        cache.store(&receipt, &(kernel::boot_id(), damaged));
+        assert!(cache.verified("entry").is_some(), "a true receipt spares the sum");
     }
 }

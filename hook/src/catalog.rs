@@ -79,7 +79,12 @@ pub const SOCKETS: [(Capability, &str); 3] = [
 
 /// Splits `libcuda.so.580.95.05` into `libcuda` and `580.95.05`.
 pub fn split(file_name: &str) -> Option<(&str, &str)> {
-    file_name.split_once(".so.").or_else(|| Some((file_name.strip_suffix(".so")?, "")))
+    // Setting up a search for ".so." takes longer than trying each dot of a name.
+    let is_suffix = |dot: &usize| file_name[*dot..].starts_with(".so.");
+    match memchr::memchr_iter(b'.', file_name.as_bytes()).find(is_suffix) {
+        Some(dot) => Some((&file_name[..dot], &file_name[dot + ".so.".len()..])),
+        None => Some((file_name.strip_suffix(".so")?, "")),
+    }
 }
 
 pub fn stem(file_name: &str) -> &str {
@@ -93,12 +98,14 @@ pub fn version_in(file_name: &str) -> Option<Version> {
 }
 
 pub fn is_driver_library(file_name: &str) -> bool {
-    LIBRARIES.iter().any(|(_, stems)| stems.contains(&stem(file_name)))
+    let stem = stem(file_name);
+    LIBRARIES.iter().any(|(_, stems)| stems.contains(&stem))
 }
 
 pub fn is_wanted(file_name: &str, capabilities: &[Capability]) -> bool {
+    let stem = stem(file_name);
     LIBRARIES.iter().any(|(asking, stems)| {
-        stems.contains(&stem(file_name)) && asking.iter().any(|c| capabilities.contains(c))
+        stems.contains(&stem) && asking.iter().any(|c| capabilities.contains(c))
     })
 }
 

@@ -8,6 +8,25 @@ pub use crate::testing::{ask, log};
 #[cfg(target_arch = "wasm32")]
 pub use wasm::*;
 
+/// What the import `read` can be asked for, by number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Message {
+    Input = 0,
+    Settings = 1,
+    Answer = 2,
+    /// The input with the next two left empty.
+    BriefInput = 3,
+    Python = 4,
+    Toolkit = 5,
+}
+
+impl Message {
+    pub fn numbered(number: u32) -> Option<Self> {
+        use Message::*;
+        [Input, Settings, Answer, BriefInput, Python, Toolkit].get(number as usize).copied()
+    }
+}
+
 /// What `cudagate_validate` writes for settings that it cannot accept.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -35,9 +54,9 @@ impl From<serde_path_to_error::Error<serde_json::Error>> for BadSettings {
 #[cfg(target_arch = "wasm32")]
 #[allow(unsafe_code, reason = "calls the host's functions")]
 mod wasm {
-    use super::BadSettings;
+    use super::{BadSettings, Message};
     use crate::ask::{Answer, Question};
-    use crate::{Decision, Input};
+    use crate::{Decision, Input, List};
     use serde::Serialize;
     use serde::de::DeserializeOwned;
 
@@ -53,11 +72,8 @@ mod wasm {
         }
     }
 
-    const INPUT: u32 = 0;
-    const SETTINGS: u32 = 1;
-    const ANSWER: u32 = 2;
-
-    fn read(message: u32) -> String {
+    fn read(message: Message) -> String {
+        let message = message as u32;
         // SAFETY: with a capacity of 0 the host writes nothing.
         let length = unsafe { host::read(message, std::ptr::null_mut(), 0) };
         let mut buffer = Vec::with_capacity(length);
@@ -67,6 +83,10 @@ mod wasm {
             buffer.set_len(length);
             String::from_utf8_unchecked(buffer)
         }
+    }
+
+    fn parse<T: DeserializeOwned>(message: Message) -> T {
+        serde_json::from_str(&read(message)).expect("the host's messages are JSON")
     }
 
     fn write(value: &impl Serialize) {
@@ -82,14 +102,14 @@ mod wasm {
     }
 
     fn settings<S: DeserializeOwned>() -> Result<S, BadSettings> {
-        let text = read(SETTINGS);
+        let text = read(Message::Settings);
         Ok(serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text))?)
     }
 
     pub fn ask(question: &Question) -> Answer {
         let bytes = serde_json::to_vec(question).expect("a question serialises");
         host::ask(bytes.as_ptr(), bytes.len());
-        serde_json::from_str(&read(ANSWER)).expect("the host's answer is JSON")
+        parse(Message::Answer)
     }
 
     pub fn log(line: &str) {
@@ -99,7 +119,9 @@ mod wasm {
     pub fn decide<S: DeserializeOwned>(policy: fn(&Input, &S) -> Decision) {
         report_panics();
         let settings = settings().unwrap_or_else(|bad| panic!("bad settings: {}", bad.message));
-        let input = serde_json::from_str(&read(INPUT)).expect("the host's input is JSON");
+        let mut input: Input = parse(Message::BriefInput);
+        input.image.python = List::fetched_by(|| parse(Message::Python));
+        input.image.toolkit = List::fetched_by(|| parse(Message::Toolkit));
         write(&policy(&input, &settings));
         // The instance is about to be dropped whole.
         std::mem::forget(input);

@@ -31,6 +31,14 @@ pub fn input(driver: &str, gpus: &[(ComputeCapability, Brand)]) -> Input {
 }
 
 /// Answers this thread's questions from now on. Until then, no file exists.
+///
+/// ```
+/// use cudagate_sdk::{ask, testing};
+///
+/// assert!(ask::list("/opt").is_empty());
+/// testing::answer_with(|_| ask::Answer { list: Some(vec!["conda".into()]), ..Default::default() });
+/// assert_eq!(ask::list("/opt"), ["conda"]);
+/// ```
 pub fn answer_with(answerer: impl Fn(&Question) -> Answer + 'static) {
     ANSWERER.set(Some(Box::new(answerer)));
 }

@@ -130,7 +130,7 @@ pub fn update(
     if additions.folders.is_empty() && conf.cache.entries().all(|entry| conf.is_original(&entry)) {
         return Ok(());
     }
-    ensure!(!conf.cache_unread, "the image's ld.so.cache took too long to read");
+    ensure!(!conf.cache_unread, "the image's ld.so.cache could not be read, or not in time");
     let added = additions
         .entries
         .iter()

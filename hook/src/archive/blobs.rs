@@ -2,6 +2,7 @@
 
 use super::allowance::Allowance;
 use super::compression;
+use crate::elf::{Bytes, Source};
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
@@ -41,10 +42,10 @@ impl Blobs {
             return Ok(Self::Folder(crate::files::confined(path)?));
         }
         let mut path = path.to_owned();
-        let file = File::open(&path).context("cannot read it")?;
-        if compression::is_compressed(&crate::elf::Bytes::up_to(&file, 0, 4)) {
+        let source = Source::from(File::open(&path).context("cannot read it")?);
+        if compression::is_compressed(&source.up_to(0, 4)) {
             path = scratch.join("uncompressed.tar");
-            std::io::copy(&mut compression::decompress(file)?, &mut File::create(&path)?)
+            std::io::copy(&mut compression::decompress(source.file)?, &mut File::create(&path)?)
                 .context("cannot decompress it")?;
         }
         let allowance = Allowance::default();

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
 
-/// What `policy add` is told. What is left out stays as an earlier table of that name has it.
+// What `policy add` is told. What is left out stays as an earlier table of that name has it.
 #[derive(Debug, clap::Args)]
 pub struct Options {
     /// The policy's name [default: the module's]

@@ -57,6 +57,8 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+// The hook should not pay for describing the other commands' options.
+#[command(defer = true)]
 enum Command {
     /// Show this node's driver, GPUs and compat packages
     Probe(probe::Arguments),
@@ -143,4 +145,20 @@ pub(crate) fn error_line(error: &anyhow::Error) -> String {
         "cudagate: {}",
         crate::text::printable(&crate::text::shorten(&format!("{error:#}"), 4000))
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// A doc comment on a deferred command's options would replace its description.
+    #[test]
+    fn commands_keep_their_descriptions() {
+        let (deferred, mut built) = (super::Cli::command(), super::Cli::command());
+        built.build();
+        for command in deferred.get_subcommands() {
+            let about = built.find_subcommand(command.get_name()).unwrap().get_about();
+            assert_eq!(about, command.get_about());
+        }
+    }
 }

@@ -11,7 +11,6 @@ pub fn word(verdict: Verdict) -> &'static str {
     ["runs", "repaired", "refused"][verdict as usize]
 }
 
-/// `driver 550.90.07, 8 x sm_90`
 pub fn lowest(driver: &LowestDriver) -> String {
     match driver {
         LowestDriver::Any => "no particular driver".into(),

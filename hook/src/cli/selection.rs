@@ -9,7 +9,6 @@ use cudagate_sdk::Pattern;
 use jiff::Timestamp;
 use std::path::PathBuf;
 
-/// Which records to take.
 #[derive(clap::Args)]
 pub struct Selection {
     /// A log other than the configured one; its rotated files are read too

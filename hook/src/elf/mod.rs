@@ -3,65 +3,26 @@
 //! It reads only the ranges that it needs, each with a cap, because the files are often hundreds
 //! of megabytes and may lie about every size.
 
+mod bytes;
 mod dynamic;
 pub mod fatbin;
 mod note;
 mod symbols;
 
+pub use bytes::{Bytes, Source};
 pub use symbols::Symbols;
 
 use cudagate_sdk::{CompatNote, Imports};
+use object::LittleEndian;
 use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
-use object::{LittleEndian, Pod};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 const LE: LittleEndian = LittleEndian;
 
 /// The machine whose libraries this build deals in.
 pub const MACHINE: u16 =
     if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
-
-/// Something with bytes at offsets: a file, or a slice in tests and fuzzing.
-pub trait Bytes {
-    /// Up to `length` bytes, fewer at the end.
-    fn up_to(&self, offset: u64, length: usize) -> Vec<u8>;
-
-    /// `count` records, if they are all there and take no more than `cap` bytes.
-    fn records<T: Pod>(&self, offset: u64, count: u64, cap: usize) -> Option<Vec<T>> {
-        let length = usize::try_from(count)
-            .ok()?
-            .checked_mul(size_of::<T>())
-            .filter(|length| *length <= cap)?;
-        let bytes = self.up_to(offset, length);
-        (bytes.len() == length)
-            .then(|| object::pod::slice_from_all_bytes(&bytes).ok().map(<[T]>::to_vec))?
-    }
-}
-
-impl Bytes for std::fs::File {
-    fn up_to(&self, offset: u64, length: usize) -> Vec<u8> {
-        let mut bytes = vec![0; length];
-        let mut filled = 0;
-        while filled < length {
-            match self.read_at(&mut bytes[filled..], offset.saturating_add(filled as u64)) {
-                Ok(0) | Err(_) => break,
-                Ok(count) => filled += count,
-            }
-        }
-        bytes.truncate(filled);
-        bytes
-    }
-}
-
-impl Bytes for &[u8] {
-    fn up_to(&self, offset: u64, length: usize) -> Vec<u8> {
-        let rest =
-            usize::try_from(offset).ok().and_then(|offset| self.get(offset..)).unwrap_or(&[]);
-        rest[..length.min(rest.len())].to_vec()
-    }
-}
 
 /// What a file is to the loader.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -101,7 +62,7 @@ impl Content {
 }
 
 pub fn read_path(path: &std::path::Path) -> Option<Box<Elf>> {
-    match read(&path.is_file().then(|| std::fs::File::open(path).ok())??) {
+    match read(&Source::from(path.is_file().then(|| std::fs::File::open(path).ok())??)) {
         Content::Elf(elf) => Some(elf),
         _ => None,
     }

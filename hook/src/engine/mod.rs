@@ -1,12 +1,14 @@
 //! Loads and runs WebAssembly policies.
 
 mod decision;
+mod facts;
 mod metadata;
 mod origin;
 mod policy;
 mod sandbox;
 
 pub use decision::parse_decision;
+pub use facts::Facts;
 pub use metadata::Metadata;
 pub use policy::Policy;
 pub use sandbox::{Answers, Asked, Trace};

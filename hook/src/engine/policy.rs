@@ -1,7 +1,7 @@
 //! A policy that is ready to be called: its module, and its settings as it takes them.
 
 use super::sandbox::{self, Answers, State, Trace};
-use super::{Engine, parse_decision};
+use super::{Engine, Facts, parse_decision};
 use crate::config::{Document, Origin, PolicyConfig};
 use crate::trust;
 use anyhow::{Context, Result};
@@ -70,7 +70,7 @@ impl Policy {
 
     pub fn decide(
         &self,
-        input: Arc<str>,
+        input: Facts,
         answers: Rc<dyn Answers>,
         config: &PolicyConfig,
     ) -> (Result<Decision>, Trace) {

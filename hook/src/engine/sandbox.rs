@@ -1,8 +1,10 @@
 //! The host's side of the ABI, and the limits on one call into a policy.
 
+use super::Facts;
 use crate::text;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cudagate_sdk::ask::{Answer, Ask, Question};
+use cudagate_sdk::guest::Message;
 use serde::{Deserialize, Serialize};
 use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
@@ -51,7 +53,8 @@ pub struct Trace {
 
 #[derive(Default)]
 pub struct State {
-    input: Arc<str>,
+    /// Absent outside a decision.
+    input: Option<Facts>,
     settings: Arc<str>,
     answer: Arc<str>,
     answers: Option<Rc<dyn Answers>>,
@@ -71,11 +74,28 @@ impl State {
 
     pub fn with_input(
         self,
-        input: Arc<str>,
+        input: Facts,
         answers: Rc<dyn Answers>,
         readable: Vec<PathBuf>,
     ) -> Self {
-        Self { input, answers: Some(answers), readable, ..self }
+        Self { input: Some(input), answers: Some(answers), readable, ..self }
+    }
+
+    /// Copies as much of a message as fits, and returns its full length.
+    fn read(&self, number: u32, mut buffer: &mut [u8]) -> u32 {
+        let pieces: &[&str] = match (Message::numbered(number), &self.input) {
+            (Some(Message::Settings), _) => &[&self.settings],
+            (Some(Message::Answer), _) => &[&self.answer],
+            (Some(Message::Input), Some(input)) => &input.whole(),
+            (Some(Message::BriefInput), Some(input)) => &input.brief(),
+            (Some(Message::Python), Some(input)) => &[input.python()],
+            (Some(Message::Toolkit), Some(input)) => &[input.toolkit()],
+            _ => &[],
+        };
+        for piece in pieces {
+            _ = std::io::Write::write(&mut buffer, piece.as_bytes());
+        }
+        pieces.iter().map(|piece| piece.len() as u32).sum()
     }
 
     fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -171,15 +191,7 @@ fn with_memory<T>(
 pub fn linker(engine: &wasmtime::Engine) -> Result<Linker<State>> {
     let mut linker = Linker::new(engine);
     let read = |mut caller: Caller<'_, State>, message: u32, start: u32, capacity: u32| {
-        with_memory(&mut caller, start, capacity, |state, buffer| {
-            let messages = [&state.input, &state.settings, &state.answer];
-            let message = messages
-                .get(message as usize)
-                .with_context(|| format!("it read message {message}, which does not exist"))?;
-            let length = message.len().min(buffer.len());
-            buffer[..length].copy_from_slice(&message.as_bytes()[..length]);
-            Ok(message.len() as u32)
-        })
+        with_memory(&mut caller, start, capacity, |state, buffer| Ok(state.read(message, buffer)))
     };
     linker.func_wrap("cudagate", "read", read).map_err(error)?;
     type Sink = fn(&mut State, &[u8]) -> Result<()>;

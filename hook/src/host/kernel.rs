@@ -6,6 +6,7 @@ use rustix::fs::FileType;
 use std::collections::BTreeMap;
 use std::fs::read_to_string;
 use std::path::Path;
+use std::sync::OnceLock;
 
 pub const MAJOR: u32 = 195;
 pub const CONTROL_MINOR: u32 = 255;
@@ -58,9 +59,14 @@ pub fn minor_of(bus_id: &str) -> Option<u32> {
     information.lines().find_map(|line| line.strip_prefix("Device Minor:")?.trim().parse().ok())
 }
 
+pub fn boot_id() -> Option<&'static str> {
+    static ID: OnceLock<Option<String>> = OnceLock::new();
+    ID.get_or_init(|| read_to_string("/proc/sys/kernel/random/boot_id").ok()).as_deref()
+}
+
 /// Changes with the boot, the module, the GPUs and their MIG instances.
 pub fn fingerprint() -> String {
-    let mut parts = vec![read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default()];
+    let mut parts = vec![boot_id().unwrap_or_default().to_owned()];
     parts.extend(module_version().map(|version| version.to_string()));
     // A module that is loaded again, perhaps with other parameters, gets a new folder.
     parts.extend(

@@ -135,7 +135,7 @@ impl Node {
         self.sets.iter().find(|set| set.facts.id.source == Source::Host)
     }
 
-    /// The driver and the GPUs, on one line.
+    /// Such as `driver 550.90.07, 8 x sm_90 nvidia`.
     pub fn summary(&self) -> String {
         let driver = self
             .host

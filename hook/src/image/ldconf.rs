@@ -24,7 +24,7 @@ pub fn musl_path_file() -> String {
 #[derive(Default)]
 pub struct LdConf {
     pub cache: LdCache,
-    /// Whether the budget ran out before it was known what the cache holds.
+    /// Whether the budget ran out, or the disk failed, before it was known what the cache holds.
     pub cache_unread: bool,
     /// The folders that ldconfig would index, in order.
     pub folders: Vec<ImagePath>,
@@ -39,10 +39,14 @@ impl LdConf {
     pub fn read(root: &ImageRoot) -> Self {
         // Taken for absent, the cache would be replaced by one without the image's entries.
         root.budget.renew();
-        let bytes = root.file(CACHE).and_then(|entry| root.read(&entry, ldcache::MAX_SIZE));
+        let entry = root.file(CACHE);
+        let size = entry.as_ref().map_or(0, |entry| entry.identity().size as usize);
+        let bytes = entry.and_then(|entry| root.read(&entry, ldcache::MAX_SIZE));
+        let cut_short =
+            bytes.as_ref().is_some_and(|bytes| bytes.len() < size.min(ldcache::MAX_SIZE));
         let mut conf =
             Self { cache: bytes.and_then(LdCache::parse).unwrap_or_default(), ..Self::default() };
-        conf.cache_unread = root.budget.is_spent();
+        conf.cache_unread = cut_short || root.budget.is_spent();
         conf.include(root, &ImagePath::new(MAIN_CONF));
         if !conf.reads_drop_ins {
             conf.include(root, &ImagePath::new(OWN_CONF));

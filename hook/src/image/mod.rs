@@ -13,6 +13,7 @@ mod program;
 mod python;
 mod reader;
 mod root;
+mod shelves;
 mod toolkit;
 
 pub use path::ImagePath;
@@ -98,10 +99,10 @@ pub fn inspect(
     let facts = Image {
         libc: loader.libc,
         program,
-        python,
+        python: python.into(),
         driver_files: driver::files(&driver_names),
         driver_loads,
-        toolkit,
+        toolkit: toolkit.into(),
         gaps: reader.take_gaps(),
     };
     Inspection { facts, sets: driver::sets(&loader, &driver_names), driver_names, loader, mounts }

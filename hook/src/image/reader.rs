@@ -2,8 +2,9 @@
 
 use super::backing;
 use super::root::{Entry, ImageRoot};
-use crate::cache::{self, Cache};
-use crate::elf::{self, Content};
+use super::shelves::{Key, Shelves, Topic};
+use crate::cache::Cache;
+use crate::elf::{self, Content, Source};
 use crate::files::Identity;
 use crate::mounts::MountTable;
 use cudagate_sdk::GpuCode;
@@ -11,14 +12,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 
 pub struct Reader {
     pub root: ImageRoot,
     pub mounts: MountTable,
-    cache: Arc<Cache>,
+    shelves: RefCell<Shelves>,
     backings: RefCell<HashMap<u64, Option<Rc<str>>>>,
     contents: RefCell<HashMap<Identity, Rc<Content>>>,
     gaps: RefCell<Vec<String>>,
@@ -27,7 +27,8 @@ pub struct Reader {
 impl Reader {
     pub fn new(root: ImageRoot, cache: Arc<Cache>) -> Rc<Self> {
         let (backings, contents, gaps) = Default::default();
-        Rc::new(Self { root, mounts: MountTable::default(), cache, backings, contents, gaps })
+        let shelves = Shelves::new(cache).into();
+        Rc::new(Self { root, mounts: MountTable::default(), shelves, backings, contents, gaps })
     }
 
     /// Notes something that could not be inspected.
@@ -47,7 +48,7 @@ impl Reader {
             return known.clone();
         }
         let content =
-            (entry.stat.st_size > 0).then(|| self.cached("elf", entry, elf::read)).flatten();
+            (entry.stat.st_size > 0).then(|| self.cached(Topic::Elf, entry, elf::read)).flatten();
         let content = Rc::new(content.unwrap_or_default());
         self.contents.borrow_mut().insert(entry.identity(), content.clone());
         content
@@ -55,41 +56,48 @@ impl Reader {
 
     pub fn gpu_code(&self, entry: &Entry) -> Option<GpuCode> {
         let section = self.content(entry).elf()?.fatbins.clone()?;
-        self.cached("fatbin", entry, |file| {
+        self.cached(Topic::Fatbin, entry, |file| {
             elf::fatbin::read(file, section, || self.root.budget.proceed())
         })?
     }
 
-    fn entry_name(&self, kind: &str, entry: &Entry) -> Option<String> {
-        let Identity { device, inode, size, ctime } = entry.identity();
-        let mut backings = self.backings.borrow_mut();
+    /// Stores what has been read, for later starts. Dropping the reader does so too.
+    pub fn save(&self) {
+        self.shelves.borrow_mut().save();
+    }
+
+    /// `None` for a file that is not to be cached.
+    fn key(&self, topic: Topic, entry: &Entry) -> Option<Key> {
+        let (file, mut backings) = (entry.identity(), self.backings.borrow_mut());
         let backing = backings
-            .entry(device)
+            .entry(file.device)
             .or_insert_with(|| Some(backing::of(&self.root.handle(entry)?, &self.mounts)?.into()));
-        let name =
-            cache::name_for(&format!("{kind} {} {inode} {size} {ctime:?}", backing.as_ref()?));
-        Some(format!("image/{:02x}/{name}", u8::from_str_radix(&name[..2], 16).ok()? % 64))
+        Some(Key { topic, backing: backing.clone()?, file })
     }
 
     fn cached<T: Serialize + DeserializeOwned>(
         &self,
-        kind: &str,
+        topic: Topic,
         entry: &Entry,
-        read: impl FnOnce(&File) -> T,
+        read: impl FnOnce(&Source) -> T,
     ) -> Option<T> {
-        let name = entry.is_regular().then(|| self.entry_name(kind, entry))?;
-        if let Some(value) = name.as_ref().and_then(|name| self.cache.load(name, |_| true)) {
+        let key = entry.is_regular().then(|| self.key(topic, entry))?;
+        if let Some(value) = key.as_ref().and_then(|key| self.shelves.borrow_mut().get(key)) {
             return Some(value);
         }
         let settled = entry.identity().has_settled();
-        let file = self.root.open_file(entry)?;
+        let source = self.root.open_file(entry)?;
         // Read-ahead would pull in a large part of a file of which only the headers are wanted.
-        _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
-        let value = read(&file);
-        let unchanged =
-            rustix::fs::fstat(&file).is_ok_and(|now| Identity::from(&now) == entry.identity());
-        if let Some(name) = name.filter(|_| settled && unchanged && !self.root.budget.is_spent()) {
-            self.cache.store_small(&name, &value);
+        _ = rustix::fs::fadvise(&source.file, 0, None, rustix::fs::Advice::Random);
+        let value = read(&source);
+        if source.has_failed() {
+            self.gap(format!("reading {} gave an error", entry.path));
+            return None;
+        }
+        let unchanged = rustix::fs::fstat(&source.file)
+            .is_ok_and(|now| Identity::from(&now) == entry.identity());
+        if let Some(key) = key.filter(|_| settled && unchanged && !self.root.budget.is_spent()) {
+            self.shelves.borrow_mut().put(&key, &value);
         }
         Some(value)
     }

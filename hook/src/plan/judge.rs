@@ -3,7 +3,7 @@
 use super::grants::{self, Sources};
 use super::{Attributed, GrantedMount, Outcome, Plan, Reported, Verdict};
 use crate::config::{Mode, OnError, PolicyConfig};
-use crate::engine::{Answers, Engine, Policy, Trace};
+use crate::engine::{Answers, Engine, Facts, Policy, Trace};
 use crate::image::ImagePath;
 use anyhow::{Context, Result};
 use cudagate_sdk::{Action, Decision, Earlier, Finding, Input, Severity};
@@ -73,9 +73,7 @@ impl Panel {
     }
 
     pub fn judge(&self, input: &Input, answers: Rc<dyn Answers>, sources: Sources) -> Judgement {
-        // `earlier` is the last field and the only one that changes, so the rest is written once.
-        let whole = serde_json::to_string(input).expect("facts serialise");
-        let facts = &whole[..whole.rfind(",\"earlier\":").expect("Input ends in `earlier`")];
+        let facts = Facts::new(input);
         let (mut earlier, mut plan) = (Earlier::default(), Plan::default());
         let (mut findings, mut actions, mut runs) =
             (Vec::new(), Vec::<Attributed>::new(), Vec::new());
@@ -83,13 +81,7 @@ impl Panel {
         for (config, policy) in &self.0 {
             let started = Instant::now();
             let (decision, trace) = match policy {
-                Ok(policy) => {
-                    let json = format!(
-                        "{facts},\"earlier\":{}}}",
-                        serde_json::to_string(&earlier).expect("decisions serialise")
-                    );
-                    policy.decide(json.into(), answers.clone(), config)
-                }
+                Ok(policy) => policy.decide(facts.after(&earlier), answers.clone(), config),
                 Err(error) => (Err(anyhow::anyhow!("{error:#}")), Trace::default()),
             };
             let checked = decision.and_then(|mut decision| {

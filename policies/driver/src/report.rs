@@ -122,8 +122,11 @@ pub fn unknowns(input: &Input, work: &[Workload<'_>]) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some((first, rest)) = image.gaps.split_first() {
         let message = format!("the image was not inspected in full: {first}");
-        findings
-            .push(Finding::warn("inspection-incomplete", message).details(rest.iter().cloned()));
+        findings.push(
+            Finding::warn("inspection-incomplete", message)
+                .fix("nothing, if it runs; otherwise shorten the library path or split the folder")
+                .details(rest.iter().cloned()),
+        );
     }
     if let Some(script) =
         image.program.as_ref().filter(|program| program.kind == ProgramKind::Script)
@@ -134,7 +137,9 @@ pub fn unknowns(input: &Input, work: &[Workload<'_>]) -> Vec<Finding> {
         let severity = if blind { Severity::Warn } else { Severity::Info };
         let message =
             format!("the entry point runs under {}, so what it needs is not known", script.path);
-        findings.push(Finding::new(severity, "needs-unknown", message));
+        findings.push(Finding::new(severity, "needs-unknown", message).fix(
+            "declare the need in NVIDIA_REQUIRE_CUDA, or make the program itself the entry point",
+        ));
     }
     findings
 }

@@ -115,7 +115,9 @@ fn unread(input: &Input, workload: &Workload<'_>) -> Option<Gap> {
             "some GPU code in {} could not be read, and the rest has nothing native for {gpu}",
             object.path
         );
-        Some(Gap { finding: Finding::warn("gpu-code-unknown", message), total: false })
+        let finding = Finding::warn("gpu-code-unknown", message)
+            .fix("nothing, if it runs; otherwise check the file with cuobjdump");
+        Some(Gap { finding, total: false })
     })
 }
 

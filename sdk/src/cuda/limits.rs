@@ -88,10 +88,11 @@ impl Needs {
                 );
             }
             let gpu = gpus.clone().find(|gpu| actual(gpu).is_none())?;
-            Some(Finding::warn(
-                "gpu-limit-unknown",
-                format!("{need}, and it is not known what {gpu} has"),
-            ))
+            let message = format!("{need}, and it is not known what {gpu} has");
+            Some(
+                Finding::warn("gpu-limit-unknown", message)
+                    .fix("for a described host give the size, as in --gpu sm_90:nvidia:80G"),
+            )
         };
         self.floors.iter().filter_map(judge_one).collect()
     }

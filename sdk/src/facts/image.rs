@@ -1,5 +1,5 @@
 use crate::cuda::Arch;
-use crate::{CudaVersion, PtxVersion, Version};
+use crate::{CudaVersion, List, PtxVersion, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -10,12 +10,12 @@ use std::fmt;
 pub struct Image {
     pub libc: Libc,
     pub program: Option<Program>,
-    pub python: Vec<PythonEnv>,
+    pub python: List<PythonEnv>,
     /// Files with a driver library's name, wherever a loader or a start-up script could find one.
     pub driver_files: Vec<DriverFile>,
     /// What the loader would open for each driver library if nothing were repaired.
     pub driver_loads: Vec<Link>,
-    pub toolkit: Vec<ToolkitDir>,
+    pub toolkit: List<ToolkitDir>,
     /// What could not be inspected, and why.
     pub gaps: Vec<String>,
 }

@@ -9,12 +9,14 @@ mod container;
 mod driver_set;
 mod host;
 mod image;
+mod list;
 
 pub use brand::*;
 pub use container::*;
 pub use driver_set::*;
 pub use host::*;
 pub use image::*;
+pub use list::List;
 
 use crate::{Action, Finding};
 use schemars::JsonSchema;

@@ -1,6 +1,7 @@
 //! Opens the container's files, and only the very ones that were seen.
 
 use super::{Entry, ImageRoot};
+use crate::elf::{Bytes, Source};
 use crate::files::Identity;
 use crate::mounts;
 use rustix::fs::{Mode, OFlags};
@@ -24,18 +25,19 @@ impl ImageRoot {
 
     /// Opens a regular file. Opening anything else could block or act on a device, and the
     /// "files" of procfs and its kin are the host's.
-    pub fn open_file(&self, entry: &Entry) -> Option<File> {
+    pub fn open_file(&self, entry: &Entry) -> Option<Source> {
         let handle = self
             .handle(entry)
             .filter(|handle| entry.is_regular() && !mounts::is_kernel_filesystem(handle))?;
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        rustix::fs::open(mounts::fd_path(&handle), flags, Mode::empty()).ok().map(File::from)
+        let fd = rustix::fs::open(mounts::fd_path(&handle), flags, Mode::empty()).ok()?;
+        Some(File::from(fd).into())
     }
 
     /// The first `limit` bytes of a regular file.
     pub fn read(&self, entry: &Entry, limit: usize) -> Option<Vec<u8>> {
         let size = usize::try_from(entry.stat.st_size).unwrap_or(0);
-        Some(crate::elf::Bytes::up_to(&self.open_file(entry)?, 0, size.min(limit)))
+        Some(self.open_file(entry)?.up_to(0, size.min(limit)))
     }
 
     /// The text of a small file; empty if there is none.

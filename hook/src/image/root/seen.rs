@@ -5,7 +5,7 @@ use crate::files::Identity;
 use crate::image::ImagePath;
 use rustix::fs::{FileType, Stat};
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 
@@ -16,7 +16,7 @@ pub struct Folder {
     /// False for a folder that the runtime has yet to create.
     pub(super) exists: bool,
     pub(super) fd: OnceCell<Rc<OwnedFd>>,
-    pub(super) children: RefCell<HashMap<Vec<u8>, Option<Child>>>,
+    pub(super) children: RefCell<BTreeMap<Vec<u8>, Option<Child>>>,
     pub(super) listing: RefCell<Option<Rc<Listing>>>,
     /// How many more names may be looked up in vain before it is cheaper to list the folder.
     pub(super) patience: Cell<Option<u8>>,

@@ -52,6 +52,8 @@ pub fn arrive(options: Options) -> Result<Option<(Arrival, ImageRoot)>> {
     }
     let (hooks_follow, toolkit_follows) =
         (!later.is_empty(), later.iter().any(HookEntry::is_legacy_toolkit));
+    std::env::set_current_dir("/")?;
+    rustix::process::umask(0o022.into());
     let needs_proof = evidence == Evidence::Possible && !toolkit_follows;
     let (owner, root) = match enter(&spec, pid) {
         // Nothing shows that it has a GPU. It may be in a virtual machine.
@@ -59,18 +61,20 @@ pub fn arrive(options: Options) -> Result<Option<(Arrival, ImageRoot)>> {
         result => result?,
     };
 
-    let mut container = spec.container(Some(&state.id));
-    let nodes = container.devices.get_or_insert_default();
+    let mut nodes = gpus::listed_nodes(&spec);
     for present in gpus::present_nodes(&root) {
         if nodes.iter().all(|listed| listed.path != present.path) {
             nodes.push(present);
         }
     }
     let asks_for_none =
-        container.process.env.visible_devices().is_some_and(|items| items.contains(&"none"));
-    let gets_driver = nodes.iter().any(gpus::is_gpu) || (asks_for_none && !nodes.is_empty());
-    let arrival = Arrival { spec, container, pid, owner, hooks_follow, toolkit_follows };
-    Ok((gets_driver || !needs_proof).then_some((arrival, root)))
+        || spec.env().visible_devices().is_some_and(|items| items.contains(&"none"));
+    let gets_driver = nodes.iter().any(gpus::is_gpu) || (!nodes.is_empty() && asks_for_none());
+    if needs_proof && !gets_driver {
+        return Ok(None);
+    }
+    let container = Container { devices: Some(nodes), ..spec.container(Some(&state.id)) };
+    Ok(Some((Arrival { spec, container, pid, owner, hooks_follow, toolkit_follows }, root)))
 }
 
 fn read_state() -> Result<State> {
@@ -88,8 +92,6 @@ fn read_state() -> Result<State> {
 }
 
 fn enter(spec: &Spec, pid: Option<u32>) -> Result<(Option<Owner>, ImageRoot)> {
-    std::env::set_current_dir("/")?;
-    rustix::process::umask(0o022.into());
     let owner = match pid {
         Some(pid) => namespace::enter(pid)?,
         None => namespace::check_inside(&spec.rootfs()).map(|()| None)?,

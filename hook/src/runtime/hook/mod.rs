@@ -97,6 +97,7 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
         // Audit and off stop nothing, and still leave a working GPU.
         plan => (Ok(Start::Proceeds), apply::apply(&Plan::default(), &target).err().or(plan.err())),
     };
+    inspection.loader.reader.save();
     clock.lap(Step::Apply);
 
     if enforcing && site.config.warn_in_container && matches!(result, Ok(Start::Proceeds)) {
