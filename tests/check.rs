@@ -152,12 +152,36 @@ fn what_cannot_be_decided_exits_2_and_names_the_cause() {
     let image = Image::empty().file("/host.json", "{\"gpus\": ");
     check(&image, "--driver 550.90.07").exits(2, &["--gpu"]);
     check(&image, "--driver 550.x --gpu sm_90").exits(2, &["`550.x` is not a version"]);
+    check(&image, "--driver 12.4 --gpu sm_90").exits(2, &["looks like a CUDA version"]);
+    check(&image, "--compat-store /nowhere").exits(2, &["/nowhere", "No such file"]);
     check(&image, "--driver 550 --gpu sm_90:radeon").exits(2, &["`radeon` is not an NVML brand"]);
     check(&image, &format!("--host {}", image.path("/host.json").display()))
         .exits(2, &["host.json is not the output of `cudagate probe --json`"]);
     try_sh(format!("cudagate check --rootfs /nowhere {H200_FILE}"))
         .exits(2, &["/nowhere", "No such file"]);
     try_sh("cudagate --config /nowhere.toml probe").exits(2, &["/nowhere.toml"]);
+}
+
+#[test]
+fn a_verdict_says_what_it_could_not_go_by() {
+    let image = Image::empty().sh("cp $(type -P true) app");
+    let remarks = |arguments: &str| check(&image, &format!("{H200_FILE} {arguments}")).err;
+    assert!(remarks("").contains("no program was inspected: there is no command"));
+    assert!(remarks("-- /typo").contains("`/typo` leads to no program"));
+    assert!(remarks("-e NVIDIA_VISIBLE_DEVICES=3 -- /app").contains("no GPU `3`"));
+    assert_eq!(remarks("-e NVIDIA_VISIBLE_DEVICES=0 -- /app"), "");
+}
+
+#[test]
+fn a_compat_store_can_be_tried_on_a_saved_host() {
+    needs!("cc");
+    let (image, store) = (Image::empty(), Image::empty().compat(R595));
+    let with = |folder: &Image| {
+        let needs = "-e 'NVIDIA_REQUIRE_CUDA=cuda>=13.2'";
+        check(&image, &format!("{H200_FILE} {needs} --compat-store {}", folder.root.display()))
+    };
+    with(&Image::empty()).exits(1, &["requirement-unmet"]);
+    with(&store).prints(&["the site's 595.45.04"]);
 }
 
 #[test]

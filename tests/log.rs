@@ -120,3 +120,14 @@ fn stored_records_still_open_and_replay() {
     try_sh("cudagate replay --file $CHECKOUT/tests/fixtures/decisions-1.jsonl")
         .prints(&["Replayed 3 starts: 0 changed, 0 unknown."]);
 }
+
+#[test]
+fn a_waiver_changes_only_the_starts_that_it_waives() {
+    let waiver = "[[policy]]\nname = 'rules'\n[[policy.settings.waiver]]\ncode = 'driver-too-old'\nimage = '*'\nowner = 'x'\nexpires = 2999-01-01";
+    let folder = Image::empty().file("/config.toml", waiver);
+    try_sh(format!(
+        "cudagate --config {} replay --file $CHECKOUT/tests/fixtures/decisions-1.jsonl",
+        folder.path("/config.toml").display()
+    ))
+    .prints(&["no longer reject driver-too-old", "3 starts: 1 changed"]);
+}

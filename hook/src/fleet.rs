@@ -107,6 +107,26 @@ impl Subject {
         input
     }
 
+    /// Says so if the verdict cannot have gone by the entry point's code.
+    pub fn missing_program(&self) -> Option<String> {
+        let why = match self.container.process.args.first() {
+            None => "there is no command; give one after --".into(),
+            Some(command) => format!("`{command}` leads to no program in the image"),
+        };
+        self.input.image.program.is_none().then(|| format!("no program was inspected: {why}"))
+    }
+
+    /// Says so if it names a GPU that the node lacks.
+    pub fn missing_gpu(&self, node: &Node) -> Option<String> {
+        let Container { devices: None, process, .. } = &self.container else { return None };
+        let error = devices::nodes(&process.env.visible_devices()?, node, &[]).err()?;
+        let error = error.downcast_ref::<devices::UnknownDevice>()?;
+        Some(format!(
+            "this host has no GPU `{}`, so cudagate-runtime would refuse the request",
+            error.asked
+        ))
+    }
+
     pub fn judge(&self, panel: &Panel, node: &Node, sources: Sources) -> Judgement {
         panel.judge(&self.input_on(node), self.reader.clone(), sources)
     }

@@ -1,4 +1,4 @@
-use super::{Exit, matrix, output, report};
+use super::{Exit, matrix, output, report, supposing};
 use crate::config::{ConfigFile, Mode};
 use crate::fleet::{self, Group, LowestDriver, Overrides, Target};
 use crate::host::{GpuDescription, Node};
@@ -33,10 +33,13 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE|DIR")]
     host: Vec<PathBuf>,
     /// Judge on this driver version, with the GPUs of --gpu or else those of --host
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = supposing::driver)]
     driver: Option<Version>,
-    /// A GPU of the described host, such as sm_90:nvidia or sm_89:geforce:24G
-    #[arg(long, value_name = "ARCH:BRAND", requires = "driver", conflicts_with = "host")]
+    /// Judge with this compat store, untried, in place of each host's own
+    #[arg(long, value_name = "DIR", value_parser = supposing::store)]
+    compat_store: Vec<PathBuf>,
+    /// One GPU of the described host, such as sm_90 or sm_89:geforce:24G
+    #[arg(long, value_name = "GPU", requires = "driver", conflicts_with = "host")]
     gpu: Vec<GpuDescription>,
     /// Print JSON
     #[arg(long)]
@@ -100,6 +103,9 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
 
     let node = &hosts[0].node;
     let subject = targets[0].open(&site, node, &overrides)?;
+    for doubt in subject.missing_program().into_iter().chain(subject.missing_gpu(node)) {
+        output::remark(&doubt);
+    }
     let judgement = subject.judge(&panel, node, sources);
     let (outcome, lowest_driver) = (&judgement.outcome, &subject.lowest_driver(&chooser, node));
     if arguments.json {
@@ -137,7 +143,7 @@ fn hosts(site: &Site, arguments: &Arguments) -> Result<Vec<Group>> {
                 names,
                 node: driver.iter().fold(node, Node::with_driver),
             };
-            return Ok(fleet::read_hosts(&arguments.host)?.into_iter().map(suppose).collect());
+            fleet::read_hosts(&arguments.host)?.into_iter().map(suppose).collect()
         }
         (Some(driver), true) => {
             anyhow::ensure!(
@@ -150,6 +156,12 @@ fn hosts(site: &Site, arguments: &Arguments) -> Result<Vec<Group>> {
         }
         (None, true) => vec![Group { names: vec!["this machine".into()], node: site.probe() }],
     };
-    groups[0].node.store_problems.drain(..).for_each(|problem| output::remark(&problem));
+    let other_store = !arguments.compat_store.is_empty();
+    if other_store {
+        groups.iter_mut().for_each(|group| group.node.use_store(&arguments.compat_store));
+    }
+    if other_store || arguments.host.is_empty() {
+        groups[0].node.store_problems.iter().for_each(|problem| output::remark(problem));
+    }
     Ok(groups)
 }

@@ -67,6 +67,9 @@ impl Fleet<'_> {
             Ok(subject) => subject,
             Err(error) => return Row { error: Some(format!("{error:#}")), ..row },
         };
+        if let Some(doubt) = subject.missing_program() {
+            output::remark(&format!("{}: {doubt}", row.image));
+        }
         // Whether PTX must be compiled, and so what the image needs, depends on the GPU.
         let architectures = |group: &&Group| {
             group

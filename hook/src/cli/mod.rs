@@ -15,6 +15,7 @@ mod probe;
 mod replay;
 mod report;
 mod selection;
+mod supposing;
 
 use crate::config::ConfigFile;
 use crate::runtime::{self, wrapper};

@@ -1,6 +1,7 @@
 use super::output::{self, BOLD, PLAIN, Table, WARN, verdict_style};
 use super::selection::Selection;
-use super::{Exit, report};
+use super::{Exit, report, supposing};
+use crate::authoring::project;
 use crate::config::{self, ConfigFile, Document, Grants, Mode, Origin, PolicyConfig};
 use crate::engine::{Metadata, Policy};
 use crate::host::Node;
@@ -8,7 +9,7 @@ use crate::pipeline::Site;
 use crate::plan::{Outcome, Panel, Verdict};
 use crate::record::replay::{self, Supposing};
 use anyhow::{Context, Result};
-use cudagate_sdk::{Severity, Source, Version};
+use cudagate_sdk::{Action, Severity, Source, Version};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -21,13 +22,13 @@ pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
     /// Suppose that the nodes had this driver
-    #[arg(long, value_name = "VERSION")]
+    #[arg(long, value_name = "VERSION", value_parser = supposing::driver)]
     driver: Option<Version>,
     /// Suppose that they had this compat store
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = supposing::store)]
     compat_store: Vec<PathBuf>,
-    /// Run this module in place of the policy of its name, or else last and with every grant
-    #[arg(long, value_name = "FILE")]
+    /// Run this module or project in place of the policy of its name, or else last with every grant
+    #[arg(long, value_name = "FILE|DIR")]
     policy: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
@@ -66,7 +67,8 @@ impl Essence {
             actions: outcome
                 .actions
                 .iter()
-                .filter(|_| starts)
+                // A waiver counts by what it does to the findings.
+                .filter(|attributed| starts && !matches!(attributed.action, Action::Waive { .. }))
                 .map(|attributed| attributed.action.to_string())
                 .collect(),
         }
@@ -146,7 +148,7 @@ fn panel(site: &Site, modules: &[PathBuf]) -> Result<Panel> {
     let (engine, mut configs) = (site.engine()?, site.config.policies.clone());
     let mut tried = Vec::new();
     for path in modules {
-        let origin = Origin::File { path: path.clone(), sha256: None };
+        let origin = Origin::File { path: project::module(path)?, sha256: None };
         let name =
             Metadata::read(&origin.read()?.0).with_context(|| path.display().to_string())?.name;
         configs.retain(|config| config.name != name || config.mode != Mode::Off);
@@ -177,14 +179,11 @@ fn print(report: &Report) -> Result<()> {
                 (verdict_style(after.verdict), report::word(after.verdict))
             });
             let gone = after.iter().flat_map(|after| {
-                before
-                    .findings
-                    .difference(&after.findings)
-                    .chain(before.actions.difference(&after.actions))
+                let starts = after.verdict != Verdict::Reject;
+                let actions = before.actions.difference(&after.actions).filter(move |_| starts);
+                before.findings.difference(&after.findings).chain(actions)
             });
-            let gone = gone
-                .filter(|_| after.as_ref().is_some_and(|after| after.verdict != Verdict::Reject))
-                .map(|item| format!("no longer {item}"));
+            let gone = gone.map(|item| format!("no longer {item}"));
             let reasons: Vec<_> = Some(reason.clone())
                 .filter(|reason| !reason.is_empty())
                 .into_iter()

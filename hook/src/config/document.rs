@@ -144,6 +144,14 @@ impl Document {
         }
     }
 
+    /// A table's keys and values. Anything else has none.
+    pub fn entries(&self) -> &[(String, Self)] {
+        match &self.content {
+            Content::Table(entries) => entries,
+            _ => &[],
+        }
+    }
+
     /// A table without one of its keys, and that key's value.
     pub fn split_off(mut self, key: &str) -> (Self, Option<Self>) {
         let value = self.get(key).cloned();

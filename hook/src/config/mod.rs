@@ -190,7 +190,34 @@ impl Config {
         let tables = document.get("policy").map_or(&[][..], Document::items);
         config.policies =
             policy::arrange(std::mem::take(&mut config.policy).into_iter().zip(tables), folder)?;
+        config.check_rules_can_see()?;
         Ok(config)
+    }
+
+    /// A rule on a name that policies are not shown would never match, and nothing would say so.
+    fn check_rules_can_see(&self) -> Result<()> {
+        let is_rules = |policy: &&PolicyConfig| {
+            matches!(policy.origin, Origin::Bundled(bundled) if bundled.name == "rules")
+                && policy.mode != Mode::Off
+        };
+        let rules =
+            self.policies.iter().filter(is_rules).filter_map(|policy| policy.settings.get("rule"));
+        let conditions =
+            rules.flat_map(Document::items).flat_map(|rule| [rule.get("when"), rule.get("unless")]);
+        for condition in conditions.flatten() {
+            let named = |key| condition.get(key).map_or(&[][..], Document::entries).iter();
+            let variables = named("env").filter(|(name, _)| !self.exposes_variable(name));
+            let annotations =
+                named("annotation").filter(|(name, _)| !self.exposes_annotation(name));
+            let mut hidden = (variables.map(|entry| (entry, "expose-env")))
+                .chain(annotations.map(|entry| (entry, "expose-annotations")));
+            if let Some(((name, value), list)) = hidden.next() {
+                return Err(
+                    value.mistake(format_args!("rules cannot see `{name}`; add it to `{list}`"))
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Whether the policies need an early pass, while variables can still be set.

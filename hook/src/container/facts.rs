@@ -45,17 +45,31 @@ fn is_listed_variable(name: &str) -> bool {
         || (ENV_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !secret())
 }
 
+fn is_listed_annotation(name: &str) -> bool {
+    ANNOTATIONS.contains(&name)
+}
+
+fn is_exposed(name: &str, listed: impl Fn(&str) -> bool, added: &[Pattern]) -> bool {
+    name.len() < 256 && (listed(name) || added.iter().any(|pattern| pattern.matches(name)))
+}
+
+impl Config {
+    pub fn exposes_variable(&self, name: &str) -> bool {
+        is_exposed(name, is_listed_variable, &self.expose_env)
+    }
+
+    pub fn exposes_annotation(&self, name: &str) -> bool {
+        is_exposed(name, is_listed_annotation, &self.expose_annotations)
+    }
+}
+
 fn exposed(
     all: &BTreeMap<String, String>,
     listed: impl Fn(&str) -> bool,
     added: &[Pattern],
 ) -> BTreeMap<String, String> {
-    let mut shown: Vec<_> = all
-        .iter()
-        .filter(|(name, _)| {
-            name.len() < 256 && (listed(name) || added.iter().any(|pattern| pattern.matches(name)))
-        })
-        .collect();
+    let mut shown: Vec<_> =
+        all.iter().filter(|(name, _)| is_exposed(name, &listed, added)).collect();
     // A flood of variables must not push out the declarations, or the ones that the site named.
     let is_named = |name: &str| {
         added.iter().any(|pattern| pattern.to_string() == name) || ENV_NAMES.contains(&name)
@@ -88,7 +102,7 @@ impl Container {
             env: exposed(&self.process.env.0, is_listed_variable, &config.expose_env),
             annotations: exposed(
                 &self.annotations,
-                |name| ANNOTATIONS.contains(&name),
+                is_listed_annotation,
                 &config.expose_annotations,
             ),
             gpus: host.gpus.iter().filter(|gpu| given(gpu.minor)).map(|gpu| gpu.index).collect(),

@@ -215,7 +215,7 @@ impl Planner<'_> {
         values.push((under(&["runtimes", "cudagate"]), runtime));
         self.edits.push(Edit::Keys(CONTAINERD_TOML, values));
         self.notes
-            .push(format!("This covers Kubernetes. With ctr, pass `--runc-binary {wrapper}`."));
+            .push(format!("This is for the CRI plugin, which Kubernetes uses. With ctr, pass `--runc-binary {wrapper}`."));
         Ok(())
     }
 

@@ -25,8 +25,11 @@ use std::fmt;
 pub enum Verdict {
     /// Only the host's driver is added.
     #[default]
+    #[value(alias = "runs")]
     Allow,
+    #[value(alias = "repaired")]
     Repair,
+    #[value(alias = "refused")]
     Reject,
 }
 

@@ -164,7 +164,8 @@ pub fn nodes(
         None if gpus.is_empty() => {}
         None => {
             for item in items {
-                let (gpu, mig) = find(item, gpus).with_context(|| unknown_device(item, gpus))?;
+                let (gpu, mig) =
+                    find(item, gpus).with_context(|| UnknownDevice::new(item, gpus))?;
                 nodes.extend(gpu_nodes(gpu, mig, graphics)?);
             }
         }
@@ -174,14 +175,29 @@ pub fn nodes(
     Ok(nodes)
 }
 
-fn unknown_device(item: &str, gpus: &[Gpu]) -> String {
-    let has: Vec<_> = gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
-    format!(
-        "refused [unknown-device, the node's fault]: the container asks for GPU `{}`, but this node \
-         has {}. Fix: ask for one of those",
-        crate::text::shorten(item, 80),
-        has.join(", ")
-    )
+#[derive(Debug)]
+pub struct UnknownDevice {
+    pub asked: String,
+    present: Vec<String>,
+}
+
+impl UnknownDevice {
+    fn new(item: &str, gpus: &[Gpu]) -> Self {
+        let present = gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
+        Self { asked: crate::text::shorten(item, 80).into_owned(), present }
+    }
+}
+
+impl std::fmt::Display for UnknownDevice {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "refused [unknown-device, the node's fault]: the container asks for GPU `{}`, but this \
+             node has {}. Fix: ask for one of those",
+            self.asked,
+            self.present.join(", ")
+        )
+    }
 }
 
 /// The nodes that NVIDIA's legacy hook will add when its turn comes.

@@ -12,6 +12,7 @@ use cudagate_sdk::{Decision, Input};
 struct Settings {
     /// Every rule that matches acts, in order, until one says `stop`.
     rule: Vec<rule::Rule>,
+    /// Each lets one finding pass for some images, until a date.
     waiver: Vec<waiver::Waiver>,
 }
 

@@ -72,7 +72,7 @@ pub fn run(config: &ConfigFile, command: Command) -> Result<Exit> {
             })?;
             output::print(&format!("{}\n{} bytes\nsha256 {digest}\n", path.display(), wasm.len()))?;
         }
-        Command::Test(arguments) => return test::run(arguments),
+        Command::Test(arguments) => return test::run(config, arguments),
         Command::Add { module, options } => {
             let (name, digest) = registry::add(config, &project::module(&module)?, &options)?;
             output::say(format!(

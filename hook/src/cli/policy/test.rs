@@ -2,7 +2,7 @@ use crate::authoring::{case, project};
 use crate::cache::Cache;
 use crate::cli::Exit;
 use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, Table};
-use crate::config::{Config, Origin};
+use crate::config::{ConfigFile, Origin};
 use crate::engine::{BUNDLED, Engine, Metadata, Policy};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
@@ -17,7 +17,7 @@ pub struct Arguments {
     module: Option<PathBuf>,
 }
 
-pub fn run(Arguments { folder, module }: Arguments) -> Result<Exit> {
+pub fn run(file: &ConfigFile, Arguments { folder, module }: Arguments) -> Result<Exit> {
     let cases = case::load(&folder)?;
     if cases.is_empty() {
         output::remark(&format!(
@@ -37,7 +37,9 @@ pub fn run(Arguments { folder, module }: Arguments) -> Result<Exit> {
         },
     };
     let name = Metadata::read(&origin.read()?.0).with_context(|| origin.to_string())?.name;
-    let engine = Engine::new(Arc::new(Cache::open(&Config::default().cache_dir)))?;
+    // Cases stand by themselves, so only the cache is taken from the configuration.
+    let cache = Cache::open(&file.load().unwrap_or_default().cache_dir);
+    let engine = Engine::new(Arc::new(cache))?;
     let policy = Policy::open(&engine, &origin)?;
 
     let mut failed = 0;

@@ -1,0 +1,17 @@
+//! The options with which `check` and `replay` suppose another driver or compat store.
+
+use cudagate_sdk::Version;
+use std::path::PathBuf;
+
+pub fn driver(text: &str) -> Result<Version, String> {
+    match text.parse::<Version>() {
+        Ok(version) if version.major() >= 100 => Ok(version),
+        Ok(_) => Err("that looks like a CUDA version; a driver's is such as 550.90.07".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+/// A store that cannot be read would pass for an empty one, and give false refusals.
+pub fn store(text: &str) -> std::io::Result<PathBuf> {
+    std::fs::read_dir(text).map(|_| text.into())
+}
