@@ -103,16 +103,22 @@ impl Cache {
     /// was done. A write changes the file's identity, and a power cut the boot.
     pub fn verified(&self, name: &str) -> Option<File> {
         let receipt = format!("checked/{}", name_for(name));
-        self.candidates(name).find_map(|(file, identity)| {
-            let now = kernel::boot_id()
-                .filter(|_| identity.has_settled())
-                .map(|boot| (boot.to_owned(), identity));
-            if now.is_none() || self.load(&receipt, |then| Some(then) == now.as_ref()).is_none() {
-                checksum_holds(&file, identity.size as usize)?.then_some(())?;
-                now.inspect(|now| self.store(&receipt, now));
+        let is_whole = |(file, identity): &(File, Identity)| {
+            let sums_up = || checksum_holds(file, identity.size as usize).unwrap_or(false);
+            let Some(boot) = kernel::boot_id().filter(|_| identity.has_settled()) else {
+                return sums_up();
+            };
+            let now = (boot.to_owned(), *identity);
+            if self.load(&receipt, |then| now == *then).is_some() {
+                return true;
             }
-            Some(file)
-        })
+            let whole = sums_up();
+            if whole {
+                self.store(&receipt, &now);
+            }
+            whole
+        };
+        self.candidates(name).find(is_whole).map(|(file, _)| file)
     }
 
     pub fn store(&self, name: &str, value: &impl Serialize) {
@@ -175,17 +181,17 @@ impl Cache {
     }
 }
 
-fn checksum_holds(file: &File, size: usize) -> Option<bool> {
+fn checksum_holds(file: &File, size: usize) -> std::io::Result<bool> {
     let mut buffer = [0; 32 << 10];
     let (mut hasher, body) = (crc32fast::Hasher::new(), size - 4);
     for offset in (0..body).step_by(buffer.len()) {
         let length = buffer.len().min(body - offset);
-        file.read_exact_at(&mut buffer[..length], offset as u64).ok()?;
+        file.read_exact_at(&mut buffer[..length], offset as u64)?;
         hasher.update(&buffer[..length]);
     }
     let mut checksum = [0; 4];
-    file.read_exact_at(&mut checksum, body as u64).ok()?;
-    Some(hasher.finalize() == u32::from_le_bytes(checksum))
+    file.read_exact_at(&mut checksum, body as u64)?;
+    Ok(hasher.finalize() == u32::from_le_bytes(checksum))
 }
 
 fn prune(folder: &Path) {

@@ -91,10 +91,14 @@ pub fn stem(file_name: &str) -> &str {
     split(file_name).map_or(file_name, |(stem, _)| stem)
 }
 
-/// The driver version in a file's name. A soname's number is not one.
+/// A soname's number is not one, nor is a CUDA version.
+pub fn is_driver_version(version: &Version) -> bool {
+    version.major() >= 100
+}
+
+/// The driver version in a file's name.
 pub fn version_in(file_name: &str) -> Option<Version> {
-    let version: Version = split(file_name)?.1.parse().ok()?;
-    (version.major() >= 100).then_some(version)
+    split(file_name)?.1.parse().ok().filter(is_driver_version)
 }
 
 pub fn is_driver_library(file_name: &str) -> bool {

@@ -119,12 +119,9 @@ impl Subject {
     /// Says so if it names a GPU that the node lacks.
     pub fn missing_gpu(&self, node: &Node) -> Option<String> {
         let Container { devices: None, process, .. } = &self.container else { return None };
-        let error = devices::nodes(&process.env.visible_devices()?, node, &[]).err()?;
-        let error = error.downcast_ref::<devices::UnknownDevice>()?;
-        Some(format!(
-            "this host has no GPU `{}`, so cudagate-runtime would refuse the request",
-            error.asked
-        ))
+        let items = process.env.visible_devices()?;
+        let name = crate::text::shorten(devices::first_unknown(&items, &node.host.gpus)?, 80);
+        Some(format!("this host has no GPU `{name}`, so cudagate-runtime would refuse the request"))
     }
 
     pub fn judge(&self, panel: &Panel, node: &Node, sources: Sources) -> Judgement {

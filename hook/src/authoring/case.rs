@@ -4,7 +4,7 @@ use super::sketch::{self, FileSketch};
 use crate::config::{Config, Document, Grants, Origin, PolicyConfig};
 use crate::container::{Container, Env, Names, Process};
 use crate::engine::{Answers, Engine, Policy};
-use crate::host::{GpuDescription, Node};
+use crate::host::{self, GpuDescription, Node};
 use crate::image::{ImageRoot, Reader};
 use crate::pipeline::Site;
 use crate::plan::{Judgement, Outcome, Panel, Sources, Verdict};
@@ -170,8 +170,9 @@ impl Case {
             sketch::draw(files, folder, &self.folder)?;
         }
         if !keys.store.is_empty() {
-            node.use_store(&[store]);
-            ensure!(node.store_problems.is_empty(), node.store_problems.join("; "));
+            let (sets, problems) = host::read_stores(&[store]);
+            ensure!(problems.is_empty(), problems.join("; "));
+            node.use_compat(sets);
         }
         let env = Env::parse(keys.env.iter().map(|(name, value)| format!("{name}={value}")));
         let container = Container {

@@ -150,17 +150,17 @@ fn hosts(site: &Site, arguments: &Arguments) -> Result<Vec<Group>> {
                 !arguments.gpu.is_empty(),
                 "--driver needs --gpu, as in `--gpu sm_90:nvidia`, or --host"
             );
-            let mut node = Node::describe(driver, &arguments.gpu);
-            node.use_store(&site.config.compat_store);
+            let node = Node::describe(driver, &arguments.gpu);
             vec![Group { names: vec!["described".into()], node }]
         }
         (None, true) => vec![Group { names: vec!["this machine".into()], node: site.probe() }],
     };
-    let other_store = !arguments.compat_store.is_empty();
-    if other_store {
-        groups.iter_mut().for_each(|group| group.node.use_store(&arguments.compat_store));
-    }
-    if other_store || arguments.host.is_empty() {
+    let stores = Some(&arguments.compat_store).filter(|stores| !stores.is_empty());
+    let is_described = !arguments.gpu.is_empty();
+    if let Some(stores) = stores.or(is_described.then_some(&site.config.compat_store)) {
+        let sets = supposing::sets(stores);
+        groups.iter_mut().for_each(|group| group.node.use_compat(sets.clone()));
+    } else if arguments.host.is_empty() {
         groups[0].node.store_problems.iter().for_each(|problem| output::remark(problem));
     }
     Ok(groups)

@@ -4,7 +4,6 @@ use super::{Exit, report, supposing};
 use crate::authoring::project;
 use crate::config::{self, ConfigFile, Document, Grants, Mode, Origin, PolicyConfig};
 use crate::engine::{Metadata, Policy};
-use crate::host::Node;
 use crate::pipeline::Site;
 use crate::plan::{Outcome, Panel, Verdict};
 use crate::record::replay::{self, Supposing};
@@ -103,10 +102,8 @@ pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let stores = Some(&arguments.compat_store)
         .filter(|stores| !stores.is_empty())
         .or(other_config.then_some(&site.config.compat_store));
-    let mut store = Node::default();
-    store.use_store(stores.map_or(&[], Vec::as_slice));
-    store.store_problems.iter().for_each(|problem| output::remark(problem));
-    let supposing = Supposing { driver: arguments.driver, store: stores.map(|_| store.sets) };
+    let store = stores.map(|stores| supposing::sets(stores));
+    let supposing = Supposing { driver: arguments.driver, store };
 
     let (mut report, mut changes) = (Report::default(), BTreeMap::new());
     arguments.selection.visit(&site.config, |record, _| {

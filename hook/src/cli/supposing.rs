@@ -1,11 +1,14 @@
 //! The options with which `check` and `replay` suppose another driver or compat store.
 
+use super::output;
+use crate::catalog;
+use crate::host::{self, SetFiles};
 use cudagate_sdk::Version;
 use std::path::PathBuf;
 
 pub fn driver(text: &str) -> Result<Version, String> {
     match text.parse::<Version>() {
-        Ok(version) if version.major() >= 100 => Ok(version),
+        Ok(version) if catalog::is_driver_version(&version) => Ok(version),
         Ok(_) => Err("that looks like a CUDA version; a driver's is such as 550.90.07".into()),
         Err(error) => Err(error.to_string()),
     }
@@ -14,4 +17,11 @@ pub fn driver(text: &str) -> Result<Version, String> {
 /// A store that cannot be read would pass for an empty one, and give false refusals.
 pub fn store(text: &str) -> std::io::Result<PathBuf> {
     std::fs::read_dir(text).map(|_| text.into())
+}
+
+/// The stores' sets. What cannot be used gets a remark.
+pub fn sets(stores: &[PathBuf]) -> Vec<SetFiles> {
+    let (sets, problems) = host::read_stores(stores);
+    problems.iter().for_each(|problem| output::remark(problem));
+    sets
 }

@@ -45,11 +45,7 @@ fn is_listed_variable(name: &str) -> bool {
         || (ENV_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) && !secret())
 }
 
-fn is_listed_annotation(name: &str) -> bool {
-    ANNOTATIONS.contains(&name)
-}
-
-fn is_exposed(name: &str, listed: impl Fn(&str) -> bool, added: &[Pattern]) -> bool {
+fn is_exposed(name: &str, listed: fn(&str) -> bool, added: &[Pattern]) -> bool {
     name.len() < 256 && (listed(name) || added.iter().any(|pattern| pattern.matches(name)))
 }
 
@@ -59,17 +55,16 @@ impl Config {
     }
 
     pub fn exposes_annotation(&self, name: &str) -> bool {
-        is_exposed(name, is_listed_annotation, &self.expose_annotations)
+        is_exposed(name, |name| ANNOTATIONS.contains(&name), &self.expose_annotations)
     }
 }
 
 fn exposed(
     all: &BTreeMap<String, String>,
-    listed: impl Fn(&str) -> bool,
+    exposes: impl Fn(&str) -> bool,
     added: &[Pattern],
 ) -> BTreeMap<String, String> {
-    let mut shown: Vec<_> =
-        all.iter().filter(|(name, _)| is_exposed(name, &listed, added)).collect();
+    let mut shown: Vec<_> = all.iter().filter(|(name, _)| exposes(name)).collect();
     // A flood of variables must not push out the declarations, or the ones that the site named.
     let is_named = |name: &str| {
         added.iter().any(|pattern| pattern.to_string() == name) || ENV_NAMES.contains(&name)
@@ -99,10 +94,14 @@ impl Container {
                 .args
                 .first()
                 .map(|program| text::shorten(program, 4096).into_owned()),
-            env: exposed(&self.process.env.0, is_listed_variable, &config.expose_env),
+            env: exposed(
+                &self.process.env.0,
+                |name| config.exposes_variable(name),
+                &config.expose_env,
+            ),
             annotations: exposed(
                 &self.annotations,
-                is_listed_annotation,
+                |name| config.exposes_annotation(name),
                 &config.expose_annotations,
             ),
             gpus: host.gpus.iter().filter(|gpu| given(gpu.minor)).map(|gpu| gpu.index).collect(),

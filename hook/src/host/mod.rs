@@ -155,16 +155,22 @@ impl Node {
         [driver].into_iter().chain(gpus).collect::<Vec<_>>().join(", ")
     }
 
-    /// Replaces the compat sets with those in `stores`, untried.
-    pub fn use_store(&mut self, stores: &[PathBuf]) {
+    /// Replaces the compat sets, and keeps the host's own.
+    pub fn use_compat(&mut self, sets: Vec<SetFiles>) {
         self.sets.retain(|set| set.facts.id.source == Source::Host);
-        let (packages, problems) = store::list(stores);
-        self.store_problems = problems;
-        for package in packages {
-            match store::read(&package, &mut crate::files::Stamps::default()) {
-                Ok(set) => self.sets.push(set),
-                Err(error) => self.store_problems.push(format!("{error:#}")),
-            }
+        self.sets.extend(sets);
+    }
+}
+
+/// The sets in compat stores, untried, and what in them could not be used.
+pub fn read_stores(stores: &[PathBuf]) -> (Vec<SetFiles>, Vec<String>) {
+    let (packages, mut problems) = store::list(stores);
+    let mut sets = Vec::new();
+    for package in packages {
+        match store::read(&package, &mut crate::files::Stamps::default()) {
+            Ok(set) => sets.push(set),
+            Err(error) => problems.push(format!("{error:#}")),
         }
     }
+    (sets, problems)
 }

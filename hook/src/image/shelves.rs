@@ -1,8 +1,8 @@
 //! What was read from image files, kept in the cache.
 //!
-//! A start asks about a hundred files, and opening an entry for each would be a quarter of the
-//! inspection. Files that were unpacked together have neighbouring inodes, so a shelf holds a run
-//! of inodes. That only says where to look: a line answers for one inode, size and ctime.
+//! A start asks about a hundred files, and should not open an entry for each. Files that were
+//! unpacked together have neighbouring inodes, so a shelf holds a run of inodes. That only says
+//! where to look: a line answers for one inode, size and ctime.
 
 use crate::cache::{self, Cache};
 use crate::files::Identity;

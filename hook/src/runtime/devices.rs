@@ -126,6 +126,36 @@ fn is_graphical(capabilities: &[Capability]) -> bool {
         .any(|capability| matches!(capability, Capability::Graphics | Capability::Display))
 }
 
+enum Wanted<'a> {
+    None,
+    All,
+    Named(Vec<&'a str>),
+}
+
+impl<'a> Wanted<'a> {
+    fn by(items: &'a [impl AsRef<str>]) -> Self {
+        // NVIDIA's runtime also takes its CDI names here.
+        let plain =
+            |item: &'a str| item.split_once("nvidia.com/gpu=").map_or(item, |(_, name)| name);
+        let names: Vec<_> = items.iter().map(|item| plain(item.as_ref())).collect();
+        match names.iter().find(|name| matches!(**name, "all" | "none")) {
+            Some(&"none") => Self::None,
+            Some(_) => Self::All,
+            None => Self::Named(names),
+        }
+    }
+}
+
+/// The name for which [`nodes`] would refuse a request, found without looking at this machine.
+pub fn first_unknown<'a>(items: &'a [impl AsRef<str>], gpus: &[Gpu]) -> Option<&'a str> {
+    match Wanted::by(items) {
+        Wanted::Named(names) if !gpus.is_empty() => {
+            names.into_iter().find(|name| find(name, gpus).is_none())
+        }
+        _ => None,
+    }
+}
+
 /// The nodes for a request's items. On a node with no GPUs, whether that matters is for the policies to say.
 pub fn nodes(
     items: &[impl AsRef<str>],
@@ -133,18 +163,11 @@ pub fn nodes(
     capabilities: &[Capability],
 ) -> Result<Vec<DeviceNode>> {
     let (gpus, graphics) = (&node.host.gpus, is_graphical(capabilities));
-    // NVIDIA's runtime also takes its CDI names here.
-    let items: Vec<_> = items
-        .iter()
-        .map(|item| {
-            item.as_ref().split_once("nvidia.com/gpu=").map_or(item.as_ref(), |(_, name)| name)
-        })
-        .collect();
     let mut nodes = control_nodes(node, capabilities);
-    match items.iter().find(|item| matches!(**item, "all" | "none")) {
-        Some(&"none") => {}
+    match Wanted::by(items) {
+        Wanted::None => {}
         // A driver too sick to list its GPUs still has nodes, and the tools that mend it need them.
-        Some(_) if gpus.is_empty() => {
+        Wanted::All if gpus.is_empty() => {
             let all = files::list(Path::new("/dev"))
                 .into_iter()
                 .filter(|path| files::name(path).starts_with("nvidia"));
@@ -153,7 +176,7 @@ pub fn nodes(
                     .filter(crate::container::gpus::is_gpu),
             );
         }
-        Some(_) => {
+        Wanted::All => {
             for gpu in gpus {
                 nodes.extend(gpu_nodes(gpu, None, graphics)?);
                 for mig in &gpu.mig_devices {
@@ -161,11 +184,10 @@ pub fn nodes(
                 }
             }
         }
-        None if gpus.is_empty() => {}
-        None => {
-            for item in items {
-                let (gpu, mig) =
-                    find(item, gpus).with_context(|| UnknownDevice::new(item, gpus))?;
+        Wanted::Named(_) if gpus.is_empty() => {}
+        Wanted::Named(names) => {
+            for name in names {
+                let (gpu, mig) = find(name, gpus).with_context(|| unknown_device(name, gpus))?;
                 nodes.extend(gpu_nodes(gpu, mig, graphics)?);
             }
         }
@@ -175,29 +197,14 @@ pub fn nodes(
     Ok(nodes)
 }
 
-#[derive(Debug)]
-pub struct UnknownDevice {
-    pub asked: String,
-    present: Vec<String>,
-}
-
-impl UnknownDevice {
-    fn new(item: &str, gpus: &[Gpu]) -> Self {
-        let present = gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
-        Self { asked: crate::text::shorten(item, 80).into_owned(), present }
-    }
-}
-
-impl std::fmt::Display for UnknownDevice {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "refused [unknown-device, the node's fault]: the container asks for GPU `{}`, but this \
-             node has {}. Fix: ask for one of those",
-            self.asked,
-            self.present.join(", ")
-        )
-    }
+fn unknown_device(name: &str, gpus: &[Gpu]) -> String {
+    let has: Vec<_> = gpus.iter().map(|gpu| format!("{} ({})", gpu.index, gpu.uuid)).collect();
+    format!(
+        "refused [unknown-device, the node's fault]: the container asks for GPU `{}`, but this \
+         node has {}. Fix: ask for one of those",
+        crate::text::shorten(name, 80),
+        has.join(", ")
+    )
 }
 
 /// The nodes that NVIDIA's legacy hook will add when its turn comes.

@@ -78,12 +78,4 @@ impl Mounter<'_> {
         }
         Ok(())
     }
-
-    /// Writes a file in the work folder.
-    pub fn stage(&self, name: &str, contents: &[u8]) -> Result<OwnedFd> {
-        Ok(super::write::write_new(
-            Spot { folder: self.work().as_fd(), name: OsStr::new(name) },
-            contents,
-        )?)
-    }
 }

@@ -13,6 +13,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 impl Mounter<'_> {
+    /// Writes a file in the work folder.
+    pub fn stage(&self, name: &str, contents: &[u8]) -> Result<OwnedFd> {
+        Ok(write_new(Spot { folder: self.work().as_fd(), name: OsStr::new(name) }, contents)?)
+    }
+
     /// Replaces a file by rename, so that the workload can replace it again. A link of that name is
     /// replaced and not followed. Returns false where nothing can be written.
     pub fn replace(&mut self, path: &ImagePath, contents: &[u8]) -> Result<bool> {
@@ -46,7 +51,7 @@ impl Mounter<'_> {
     }
 }
 
-pub fn write_new(spot: Spot<'_>, contents: &[u8]) -> std::io::Result<OwnedFd> {
+fn write_new(spot: Spot<'_>, contents: &[u8]) -> std::io::Result<OwnedFd> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     std::fs::File::from(rustix::fs::openat(spot.folder, spot.name, flags, 0o644.into())?)
         .write_all(contents)?;

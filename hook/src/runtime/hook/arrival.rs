@@ -4,10 +4,11 @@
 use super::Options;
 use crate::apply::namespace::{self, Owner};
 use crate::container::gpus::{self, Evidence};
-use crate::container::{Container, HookEntry, HookStage, Spec};
+use crate::container::{HookEntry, HookStage, Spec};
 use crate::image::ImageRoot;
 use crate::runtime::notify;
 use anyhow::{Context, Result};
+use cudagate_sdk::DeviceNode;
 use serde::Deserialize;
 use std::io::Read;
 use std::path::PathBuf;
@@ -25,7 +26,9 @@ struct State {
 /// A GPU container whose mount namespace this process is in.
 pub struct Arrival {
     pub spec: Spec,
-    pub container: Container,
+    pub id: String,
+    /// Those that the configuration lists, and those that an earlier hook made.
+    pub nodes: Vec<DeviceNode>,
     /// `None` at `createContainer`, where the pid is 1 or 0 and `/proc` is still the host's.
     pub pid: Option<u32>,
     pub owner: Option<Owner>,
@@ -73,8 +76,10 @@ pub fn arrive(options: Options) -> Result<Option<(Arrival, ImageRoot)>> {
     if needs_proof && !gets_driver {
         return Ok(None);
     }
-    let container = Container { devices: Some(nodes), ..spec.container(Some(&state.id)) };
-    Ok(Some((Arrival { spec, container, pid, owner, hooks_follow, toolkit_follows }, root)))
+    Ok(Some((
+        Arrival { spec, id: state.id, nodes, pid, owner, hooks_follow, toolkit_follows },
+        root,
+    )))
 }
 
 fn read_state() -> Result<State> {

@@ -7,7 +7,7 @@ use super::{devices, notify, open_site};
 use crate::apply;
 use crate::cli::{Exit, error_line};
 use crate::config::{ConfigFile, Mode};
-use crate::container::HookStage;
+use crate::container::{Container, HookStage};
 use crate::host::Node;
 use crate::image::Reader;
 use crate::pipeline::{Gathered, Site};
@@ -51,17 +51,18 @@ pub fn run(config: &ConfigFile, options: Options) -> Exit {
 
 fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let mut clock = Stopwatch::start();
-    let Some((mut arrival, root)) = arrival::arrive(options)? else { return Ok(Start::Proceeds) };
+    let Some((arrival, root)) = arrival::arrive(options)? else { return Ok(Start::Proceeds) };
+    let Arrival { spec, id, nodes, pid, owner, hooks_follow, toolkit_follows } = arrival;
     let (site, broken_config) = open_site(file)?;
     let reader = site.reader(root);
-    if apply::has_run(&reader, &arrival.spec) {
+    if apply::has_run(&reader, &spec) {
         return Ok(Start::Proceeds);
     }
+    let mut container = Container { devices: Some(nodes), ..spec.container(Some(&id)) };
     clock.lap(Step::Setup);
     let (node, Gathered { input, inspection }, panel) =
-        gather(&site, &mut arrival, reader.clone(), &mut clock);
+        gather(&site, &mut container, toolkit_follows, reader.clone(), &mut clock);
 
-    let Arrival { spec, container, pid, owner, hooks_follow, toolkit_follows } = &arrival;
     let mut record = Record::new(&site.config, &node, container.names.clone(), input);
     let plan = match (broken_config, panel) {
         (Some(error), _) | (_, Some(Err(error))) => Err(error),
@@ -76,17 +77,17 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     clock.lap(Step::Policies);
     let enforcing = site.config.mode == Mode::Enforce;
     if enforcing {
-        own_findings::add(&mut record, container, *toolkit_follows);
+        own_findings::add(&mut record, &container, toolkit_follows);
     }
     let target = apply::Target {
-        spec,
+        spec: &spec,
         process: &container.process,
         capabilities: &record.input.container.capabilities,
         inspection: &inspection,
         node: &node,
-        owner: *owner,
-        hooks_follow: *hooks_follow,
-        toolkit_follows: *toolkit_follows,
+        owner,
+        hooks_follow,
+        toolkit_follows,
     };
     let (result, overlooked) = match plan {
         Ok(Some(plan)) if enforcing => {
@@ -103,7 +104,7 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     if enforcing && site.config.warn_in_container && matches!(result, Ok(Start::Proceeds)) {
         let warnings =
             record.outcome.at(Severity::Warn).filter(|reported| reported.audited.is_none());
-        notify::warn(*pid, warnings.map(Reported::headline));
+        notify::warn(pid, warnings.map(Reported::headline));
     }
     if site.config.mode != Mode::Off {
         record.error = result.as_ref().err().or(overlooked.as_ref()).map(error_line);
@@ -118,7 +119,8 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
 /// Probes and inspects, while another thread loads the policies. With the mode `off` there are none.
 fn gather(
     site: &Site,
-    arrival: &mut Arrival,
+    container: &mut Container,
+    toolkit_follows: bool,
     reader: Rc<Reader>,
     clock: &mut Stopwatch,
 ) -> (Node, Gathered, Option<Result<Panel>>) {
@@ -128,8 +130,8 @@ fn gather(
     std::thread::scope(|scope| {
         let load = || (site.config.mode != Mode::Off).then(|| site.panel());
         let loading = std::thread::Builder::new().spawn_scoped(scope, load);
-        let (node, container) = (site.probe(), &mut arrival.container);
-        if arrival.toolkit_follows {
+        let node = site.probe();
+        if toolkit_follows {
             let coming = devices::expected_from_toolkit(&container.process.env, &node);
             container.devices.get_or_insert_default().extend(coming);
         }
