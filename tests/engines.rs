@@ -132,6 +132,7 @@ fn podman_through_the_wrapper_and_through_cdi() {
     podman
         .run("--rm -e NVIDIA_VISIBLE_DEVICES=9 localhost/old report")
         .is_stopped(&["unknown-device"]);
+    machine.cudagate("uninstall --for-removal --engine podman").exits(1, &["--runtime cudagate"]);
 
     machine
         .config("")
@@ -159,6 +160,81 @@ fn docker_with_gpus_all_and_no_toolkit() {
         .run("--rm --gpus all --runtime runc localhost/plain report")
         .is_stopped(&["--runtime=cudagate"]);
     machine.cudagate("doctor").prints(&["it calls cudagate last, through"]);
+}
+
+#[test]
+fn installing_in_docker_gives_nobody_a_gpu_in_any_mode() {
+    let machine = machine!("dockerd", "docker", "runc");
+    machine.gpus(&[H200, "1 90 14 -1"]);
+    let docker = machine.docker(&[]);
+    let stock =
+        ["ENV PATH=/usr/bin NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility"];
+    docker.import(&Image::new(), "localhost/cuda", &stock);
+    let gpus = |options: &str| {
+        let ran = docker.run(format!("--rm {options} localhost/cuda ls /dev"));
+        ran.prints(&[])
+            .out
+            .lines()
+            .filter_map(|name| name.strip_prefix("nvidia"))
+            .filter(|minor| minor.len() == 1)
+            .collect::<String>()
+    };
+    let nodes = "--device /dev/nvidia1 --device /dev/nvidiactl --device /dev/nvidia-uvm";
+    for mode in ["enforce", "audit", "off"] {
+        machine.config(format!("mode = '{mode}'"));
+        let asked = ["", "--gpus device=1", nodes, "--runtime cudagate", "--gpus 0"].map(gpus);
+        assert_eq!(asked, ["", "1", "1", "01", ""], "{mode}");
+    }
+    write(TOOLKIT_CONFIG, "accept-nvidia-visible-devices-envvar-when-unprivileged = false");
+    assert_eq!(["--runtime cudagate", "--gpus all"].map(gpus), ["", "01"]);
+}
+
+#[test]
+fn removal_stops_for_containers_that_need_cudagate_and_the_others_outlive_it() {
+    let machine = machine!("dockerd", "docker", "runc");
+    let docker = machine.docker(&[]);
+    docker.import(&Image::new(), "localhost/plain", &["ENV PATH=/usr/bin"]);
+    for (name, options) in [("web", ""), ("train", "--gpus all"), ("named", "--runtime cudagate")] {
+        docker
+            .run(format!("-d --name {name} --stop-signal KILL {options} localhost/plain sleep 600"))
+            .prints(&[]);
+    }
+    machine.cudagate("cdi generate --output /etc/cdi/cudagate.json").prints(&[]);
+    let (remove, before) =
+        ("sh $CHECKOUT/packaging/debian/prerm remove", sh("cat /etc/docker/daemon.json"));
+    let id = |name: &str| docker.call(format!("ps -qf name={name}")).out.trim().to_owned();
+    let stopped = try_sh(remove);
+    stopped.exits(
+        1,
+        &["nothing was changed", &id("train"), &id("named"), "delete /etc/cdi/cudagate.json"],
+    );
+    assert!(!stopped.err.contains(&id("web")) && sh("cat /etc/docker/daemon.json") == before);
+
+    docker.call("rm -f train named; rm /etc/cdi/cudagate.json").prints(&[]);
+    try_sh(remove).prints(&["now only runs the real runtime"]);
+    sh("umount -l /run/t/bin/cudagate; rm /run/t/bin/cudagate*");
+    let still_works = |docker: &Engine| {
+        docker.call("restart web").prints(&[]);
+        docker.run("--rm localhost/plain report").prints(&[]);
+    };
+    still_works(&docker);
+    still_works(&docker.restart_docker());
+}
+
+#[test]
+fn a_daemon_that_still_calls_the_wrapper_itself_stops_removal() {
+    let machine = machine!("dockerd", "docker", "runc");
+    let docker = machine.docker(&[]);
+    // As the first release installed it.
+    sh("sed -i '/default-runtime/s/cudagate-default/cudagate/' /etc/docker/daemon.json");
+    machine.cudagate("install --engine docker").prints(&["stays `cudagate`"]);
+    let docker = docker.restart_docker();
+    let remove = || machine.cudagate("uninstall --for-removal --engine docker");
+    remove().exits(1, &["run `cudagate uninstall --engine docker`, and then"]);
+    machine.cudagate("uninstall --engine docker").prints(&[]);
+    remove().exits(1, &["run `systemctl restart docker`"]);
+    let _docker = docker.restart_docker();
+    remove().prints(&[]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! `install` and `uninstall`, under `--root`.
 
 use crate::harness::*;
+use crate::machine;
 use serde_json::json;
 
 const ENGINES: &str = "--engine podman,docker,containerd,cri-o,nvidia";
@@ -61,7 +62,7 @@ fn merges_into_what_is_there() {
     cudagate(&root, &format!("install {ENGINES}")).prints(&[]);
     assert_eq!(text(&root, &format!("{DAEMON}.cudagate-backup")), original);
     assert!(
-        text(&root, DAEMON).contains("\t\"default-runtime\": \"cudagate\"\r\n")
+        text(&root, DAEMON).contains("\t\"default-runtime\": \"cudagate-default\"\r\n")
             && text(&root, DAEMON).contains("kata")
     );
     assert!(
@@ -70,12 +71,13 @@ fn merges_into_what_is_there() {
     );
     assert_eq!(
         text(&root, "/etc/containerd/config.toml").matches("SystemdCgroup = true").count(),
-        2
+        3
     );
     assert!(
         text(&root, "/etc/nvidia-container-runtime/config.toml")
-            .contains("[\"/usr/local/bin/cudagate-runtime\", \"crun\"]")
+            .contains("[\"/usr/local/bin/cudagate-runtime-nvidia\", \"crun\"]")
     );
+    assert!(text(&root, "/usr/local/bin/cudagate-runtime-nvidia").contains("--real=crun"));
     let hook: serde_json::Value = serde_json::from_str(&text(
         &root,
         "/usr/share/containers/oci/hooks.d/zz-cudagate-crio.json",
@@ -105,4 +107,111 @@ fn a_broken_file_is_named_and_left_alone() {
     cudagate(&root, "install --engine docker")
         .exits(2, &["daemon.json is not a JSON object", "line 1"]);
     assert_eq!(contents(&root), before);
+}
+
+const CRI: &str = "plugins.\"io.containerd.grpc.v1.cri\".containerd";
+const CONTAINERD: &str = "/etc/containerd/config.toml";
+const DROP_IN: &str = "/etc/containerd/conf.d/99-nvidia.toml";
+
+fn runtime(table: &str, name: &str, program: &str) -> String {
+    format!(
+        "[{table}.runtimes.{name}]\nruntime_type = 'io.containerd.runc.v2'\n\
+         [{table}.runtimes.{name}.options]\nBinaryName = '{program}'\nSystemdCgroup = true\n"
+    )
+}
+
+#[test]
+fn a_sites_own_runtime_stays_behind_the_wrapper() {
+    for (version, table) in [(2, CRI), (3, "plugins.\"io.containerd.cri.v1.runtime\".containerd")] {
+        let own = runtime(table, "runc", "/opt/my runc");
+        let root = Image::empty()
+            .file(CONTAINERD, format!("version = {version}\n{own}"))
+            .file(DAEMON, r#"{"default-runtime": "c", "runtimes": {"c": {"path": "/bin/echo", "runtimeArgs": ["--debug"]}}}"#);
+        for _again in 0..2 {
+            cudagate(&root, "install --engine containerd,docker")
+                .prints(&["in front of /opt/my runc", "gpus-from-variable"]);
+        }
+        let config = text(&root, CONTAINERD);
+        assert!(
+            config.contains(&own)
+                && config.contains(&format!("[{table}.runtimes.cudagate-default]"))
+        );
+        for name in ["containerd", "containerd-named"] {
+            assert!(
+                text(&root, &format!("/usr/local/bin/cudagate-runtime-{name}"))
+                    .contains("'--real=/opt/my runc'")
+            );
+        }
+        assert_eq!(text(&root, DAEMON).matches("--debug").count(), 2);
+        assert_eq!(
+            sh(format!(
+                "{} state id",
+                root.path("/usr/local/bin/cudagate-runtime-docker").display()
+            )),
+            "state id\n"
+        );
+    }
+}
+
+#[test]
+fn an_engine_that_uses_nvidias_runtime_gets_cudagate_under_it() {
+    let nvidia = runtime(CRI, "runc", "/usr/bin/nvidia-container-runtime");
+    let root = Image::empty()
+        .file(CONTAINERD, format!("version = 2\n{nvidia}"))
+        .file(DAEMON, r#"{"runtimes": {"nvidia": {"path": "nvidia-container-runtime"}}}"#)
+        .file(TOOLKIT_CONFIG, "[nvidia-container-runtime]\nruntimes = ['docker-runc', 'runc']\n");
+    let before = contents(&root);
+    cudagate(&root, "install --engine containerd,docker")
+        .prints(&["stays `runc`", "goes under that too"]);
+    assert!(!text(&root, CONTAINERD).contains("default_runtime_name"));
+    assert!(
+        text(&root, "/usr/local/bin/cudagate-runtime-nvidia")
+            .contains("--allotted-only '--real=runc'")
+    );
+    cudagate(&root, "uninstall --engine docker").prints(&[]);
+    assert!(text(&root, TOOLKIT_CONFIG).contains("cudagate"), "containerd still needs it");
+    cudagate(&root, "uninstall --engine containerd").prints(&[]);
+    assert_eq!(contents(&root), before);
+}
+
+/// Run this with another release's containerd first on `PATH` to try that one.
+#[test]
+fn install_and_doctor_go_by_what_containerd_makes_of_its_imports() {
+    let machine = machine!("containerd", "runc");
+    let doctor = || {
+        let diagnosis = machine.cudagate("doctor --json").json();
+        let checks = diagnosis["checks"].as_array().unwrap();
+        checks.iter().find(|check| check["subject"] == "containerd").unwrap()["status"].clone()
+    };
+    let install = || {
+        machine.cudagate("install --engine containerd").prints(&[]);
+        assert_eq!(doctor(), "ok");
+        sh("containerd config dump").replace('\'', "\"")
+    };
+    write(CONTAINERD, "version = 2\nimports = ['/etc/containerd/conf.d/*.toml']\n");
+    assert!(install().contains("runtimes.runc]"), "the built-in runtime is still there");
+
+    // The operator arrives afterwards, and takes the default.
+    let operators = Machine::operator_config("[nvidia-container-runtime]\nruntimes = ['runc']\n");
+    let nvidia = runtime(CRI, "nvidia", &format!("{OPERATOR}/nvidia-container-runtime"));
+    write(DROP_IN, format!("version = 2\n[{CRI}]\ndefault_runtime_name = 'nvidia'\n{nvidia}"));
+    assert_eq!(doctor(), "warn");
+    assert!(install().contains("default_runtime_name = \"nvidia\""));
+    assert!(sh(format!("cat {operators}")).contains("cudagate-runtime-nvidia-operator"));
+
+    // Since 25.10 it leaves the default to runc, and its pods get their GPUs by CDI.
+    machine.cudagate("uninstall --engine containerd").prints(&[]);
+    write(
+        DROP_IN,
+        format!(
+            "version = 2\n[{CRI}]\ndefault_runtime_name = 'runc'\n{nvidia}{}",
+            runtime(CRI, "runc", "")
+        ),
+    );
+    assert_eq!(doctor(), "warn");
+    let effective = install();
+    assert!(effective.contains("default_runtime_name = \"cudagate-default\""));
+    assert_eq!(effective.matches("SystemdCgroup = true").count(), 4);
+    write(operators, "");
+    assert_eq!(doctor(), "warn");
 }

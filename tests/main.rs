@@ -4,9 +4,11 @@ use cudagate::{archive, elf, engine, ldcache};
 
 mod harness;
 
+mod allotment;
 mod apply;
 mod authoring;
 mod check;
+mod drop_in;
 mod engines;
 mod hook;
 mod hostile;

@@ -49,7 +49,7 @@ fn the_published_schemas_are_the_sdks() {
 
 #[test]
 fn every_code_is_documented_and_every_documented_code_exists() {
-    let script = r#"cd $CHECKOUT; cat policies/*/src/*.rs sdk/src/cuda/*.rs hook/src/runtime/{,hook/}*.rs hook/src/plan/*.rs | tr -d '\n' |
+    let script = r#"cd $CHECKOUT; cat policies/*/src/*.rs sdk/src/cuda/*.rs hook/src/runtime/{,hook/}*.rs hook/src/apply/*.rs hook/src/plan/*.rs | tr -d '\n' |
         grep -oP '(Finding::\w+\(\s*([\w:]+,\s*)?|failure\(\s*config,\s*|(=>|code =[^;]*?\{)\s*\(?\s*|else \{\s*)"\K[a-z0-9]+(-[a-z0-9]+)+(?=")|refused \[\K[a-z-]+'"#;
     let lines = |text: String| text.lines().map(str::to_owned).collect::<BTreeSet<_>>();
     let documented = lines(sh("cudagate explain"));

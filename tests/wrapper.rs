@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 const NODES: &str =
     "report /dev/nvidia0 /dev/nvidia1 /dev/nvidiactl /dev/nvidia-uvm /dev/nvidia-modeset";
-const TOOLKIT_CONFIG: &str = "/etc/nvidia-container-runtime/config.toml";
 
 fn allowed(ran: &Ran) -> Vec<&str> {
     ran.prints(&[])
@@ -34,7 +33,7 @@ fn edited(bundle: &Bundle) -> (Value, String) {
 #[test]
 fn serves_every_form_of_visible_devices() {
     let machine = machine!("runc");
-    machine.gpus(&["1 90 14 -1", "0 90 14 2"]);
+    machine.gpus(&["1 90 14 -1", "0 90 14 2"]).config("capabilities = 'requested'");
     let image = Image::new();
     let with = |value: &str, command: &str| {
         image
@@ -65,7 +64,7 @@ fn serves_every_form_of_visible_devices() {
 
 #[test]
 fn capabilities_choose_the_libraries_tools_and_files() {
-    let _machine = machine!("runc");
+    machine!("runc").config("capabilities = 'requested'");
     sh("mkdir /run/nvidia-persistenced");
     let _socket =
         std::os::unix::net::UnixListener::bind("/run/nvidia-persistenced/socket").unwrap();
@@ -98,7 +97,7 @@ fn capabilities_choose_the_libraries_tools_and_files() {
 #[test]
 fn nvidias_configuration_decides_who_may_ask() {
     let machine = machine!("runc");
-    machine.gpus(&[H200, "1 90 14 -1"]);
+    machine.gpus(&[H200, "1 90 14 -1"]).config("capabilities = 'requested'");
     let image = Image::new();
     let (by_variable, marker) =
         (image.wrapped().env("NVIDIA_VISIBLE_DEVICES=all"), "/var/run/nvidia-container-devices/1");

@@ -22,7 +22,7 @@ pub const SET_MEMBERS: [&str; 10] = [
 ];
 
 const LIBRARIES: [(&[Capability], &[&str]); 8] = [
-    (&[Utility], &["libnvidia-ml", "libnvidia-cfg", "libnvidia-nscq"]),
+    (&[Utility], &["libnvidia-ml", "libnvidia-cfg", "libnvidia-nscq", "libnvidia-sandboxutils"]),
     // The video libraries and OptiX are built on libcuda.
     (&[Compute, Video], &SET_MEMBERS),
     (&[Compute], &["libnvidia-opencl", "libnvidia-compiler"]),
@@ -47,11 +47,23 @@ const LIBRARIES: [(&[Capability], &[&str]); 8] = [
             "libEGL_nvidia",
             "libGLESv2_nvidia",
             "libGLESv1_CM_nvidia",
+            "libnvidia-vulkan-producer",
+            "libnvidia-vksc-core",
+            "libnvidia-present",
+            "libnvidia-wayland-client",
         ],
     ),
 ];
 
-pub const PROGRAMS: [(Capability, &str); 6] = [
+/// EGL's window-system libraries. They have versions of their own, and an image may bring its own.
+pub fn is_egl_platform(file_name: &str) -> bool {
+    file_name.starts_with("libnvidia-egl-") && split(file_name).is_some()
+}
+
+pub const PROGRAMS: [(Capability, &str); 9] = [
+    (Utility, "nvidia-imex"),
+    (Utility, "nvidia-imex-ctl"),
+    (Graphics, "nvidia-xconfig"),
     (Utility, "nvidia-smi"),
     (Utility, "nvidia-debugdump"),
     (Utility, "nvidia-persistenced"),
@@ -61,7 +73,15 @@ pub const PROGRAMS: [(Capability, &str); 6] = [
 ];
 
 /// Data files: where each goes in a container, below `/usr/share` or `/etc`.
-pub const DATA: [(Capability, &str); 6] = [
+pub const DATA: [(Capability, &str); 14] = [
+    (Graphics, "/usr/share/egl/egl_external_platform.d/09_nvidia_wayland2.json"),
+    (Graphics, "/usr/share/egl/egl_external_platform.d/10_nvidia_wayland.json"),
+    (Graphics, "/usr/share/egl/egl_external_platform.d/15_nvidia_gbm.json"),
+    (Graphics, "/usr/share/egl/egl_external_platform.d/20_nvidia_xcb.json"),
+    (Graphics, "/usr/share/egl/egl_external_platform.d/20_nvidia_xlib.json"),
+    (Graphics, "/usr/share/vulkan/icd.d/nvidia_icd.x86_64.json"),
+    (Graphics, "/usr/share/vulkan/icd.d/nvidia_icd.aarch64.json"),
+    (Graphics, "/usr/share/vulkan/icd.d/nvidia_layers.json"),
     (Graphics, "/usr/share/glvnd/egl_vendor.d/10_nvidia.json"),
     (Graphics, "/usr/share/vulkan/icd.d/nvidia_icd.json"),
     (Graphics, "/usr/share/vulkan/implicit_layer.d/nvidia_layers.json"),
@@ -106,11 +126,14 @@ pub fn is_driver_library(file_name: &str) -> bool {
     LIBRARIES.iter().any(|(_, stems)| stems.contains(&stem))
 }
 
+/// Of the driver's libraries, one that is not listed above goes with graphics.
 pub fn is_wanted(file_name: &str, capabilities: &[Capability]) -> bool {
     let stem = stem(file_name);
-    LIBRARIES.iter().any(|(asking, stems)| {
-        stems.contains(&stem) && asking.iter().any(|c| capabilities.contains(c))
-    })
+    let is_asked = |asking: &[Capability]| asking.iter().any(|c| capabilities.contains(c));
+    match is_driver_library(file_name) {
+        true => LIBRARIES.iter().any(|(asking, stems)| stems.contains(&stem) && is_asked(asking)),
+        false => is_asked(&[Graphics, Display]),
+    }
 }
 
 /// Whether a file belongs to the set of that version. nvvm70 is the same file in every release.
@@ -131,6 +154,7 @@ pub fn aliases(soname: &str) -> &'static [&'static str] {
         "libnvcuvid.so.1" => &["libnvcuvid.so"],
         "libnvidia-encode.so.1" => &["libnvidia-encode.so"],
         "libGLX_nvidia.so.0" => &["libGLX_indirect.so.0"],
+        "libnvoptix.so.1" => &["libnvoptix.so"],
         _ => &[],
     }
 }

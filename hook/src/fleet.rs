@@ -2,7 +2,7 @@
 
 use crate::archive;
 use crate::cache::Cache;
-use crate::container::{Container, Env, Process, Spec, gpus};
+use crate::container::{Container, Env, GpuList, Process, Spec, gpus};
 use crate::files;
 use crate::host::Node;
 use crate::image::{ImageRoot, Reader};
@@ -160,7 +160,10 @@ pub fn assigned(container: &Container, node: &Node) -> Vec<u32> {
             .env
             .visible_devices()
             .iter()
-            .flatten()
+            .flat_map(|list| match list {
+                GpuList::Named(names) => &names[..],
+                _ => &[],
+            })
             .filter_map(|item| Some(devices::find(item, all)?.0))
             .collect(),
     };

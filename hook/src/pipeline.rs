@@ -1,8 +1,8 @@
 //! From a node and a container to a decision: the steps that every command shares.
 
 use crate::cache::Cache;
-use crate::config::Config;
-use crate::container::Container;
+use crate::config::{Capabilities, Config};
+use crate::container::{Container, Env, capabilities};
 use crate::elf::Symbols;
 use crate::engine::Engine;
 use crate::host::{self, Freshness, Node};
@@ -10,7 +10,7 @@ use crate::image::{self, ImageRoot, Inspection, Reader};
 use crate::plan::Panel;
 use crate::runtime::toolkit::ToolkitConfig;
 use anyhow::Result;
-use cudagate_sdk::{DriverSet, Image, Input, Source};
+use cudagate_sdk::{Capability, DriverSet, Image, Input, Source};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub struct Site {
     pub config: Config,
     pub cache: Arc<Cache>,
-    disable_require: bool,
+    pub toolkit: ToolkitConfig,
 }
 
 /// A container, read.
@@ -29,18 +29,31 @@ pub struct Gathered {
 }
 
 impl Site {
-    pub fn new(mut config: Config) -> Self {
-        let toolkit = ToolkitConfig::load().ok();
-        let disable_require = toolkit.as_ref().is_some_and(|toolkit| toolkit.disable_require);
+    pub fn new(config: Config) -> Self {
+        Self::beside(config, ToolkitConfig::load().unwrap_or_default())
+    }
+
+    pub fn beside(mut config: Config, toolkit: ToolkitConfig) -> Self {
         if config.driver_root.is_empty() {
-            config.driver_root.extend(toolkit.and_then(|toolkit| toolkit.driver_root));
+            config.driver_root.extend(toolkit.driver_root.clone());
         }
-        Self { cache: Arc::new(Cache::open(&config.cache_dir)), config, disable_require }
+        Self { cache: Arc::new(Cache::open(&config.cache_dir)), config, toolkit }
+    }
+
+    /// The parts of the driver that a container gets. NVIDIA's legacy hook goes by what was asked
+    /// for, and beside it so does cudagate.
+    pub fn capabilities(&self, env: &Env, beside_legacy_hook: bool) -> Vec<Capability> {
+        let mut given = self.toolkit.supported_capabilities.clone();
+        if beside_legacy_hook || self.config.capabilities == Capabilities::Requested {
+            let asked = capabilities::asked(env);
+            given.retain(|capability| asked.contains(capability));
+        }
+        given
     }
 
     /// With no cache, and nothing taken from this machine.
     pub fn isolated(config: Config) -> Self {
-        Self { config, cache: Arc::default(), disable_require: false }
+        Self { config, cache: Arc::default(), toolkit: ToolkitConfig::default() }
     }
 
     pub fn probe(&self) -> Node {
@@ -69,7 +82,11 @@ impl Site {
         };
         input.container.mounts =
             inspection.mounts.iter().take(1024).map(ToString::to_string).collect();
-        input.container.site_disables_require = self.disable_require;
+        input.container.site_disables_require = self.toolkit.disable_require;
+        input
+            .container
+            .capabilities
+            .retain(|asked| self.toolkit.supported_capabilities.contains(asked));
         let image_sets = inspection
             .sets
             .iter()

@@ -31,7 +31,7 @@ pub struct Subject<'a> {
 pub struct Invalid(pub String);
 
 /// Gathers an environment's requirements. An image that has `CUDA_VERSION` and no
-/// `NVIDIA_REQUIRE_CUDA` requires that version.
+/// `NVIDIA_REQUIRE_CUDA` requires that version, if it is one: many images set it to `cu121`.
 pub fn collect(env: &BTreeMap<String, String>) -> Result<Vec<Requirement>, Invalid> {
     let mut requirements: Vec<_> = env
         .iter()
@@ -39,10 +39,9 @@ pub fn collect(env: &BTreeMap<String, String>) -> Result<Vec<Requirement>, Inval
         .filter(|(name, _)| !name.starts_with("NVIDIA_REQUIRE_JETPACK"))
         .map(|(name, value)| Requirement { variable: name.clone(), expression: value.clone() })
         .collect();
-    if let Some(text) = legacy_version(|name| env.get(name).map(String::as_str)) {
-        let version = text.split(['-', '+']).next().unwrap_or(text).trim_start_matches('v');
-        let version: CudaVersion =
-            version.parse().map_err(|_| Invalid(format!("CUDA_VERSION={text}")))?;
+    let legacy = legacy_version(|name| env.get(name).map(String::as_str))
+        .and_then(|text| text.split(['-', '+']).next()?.trim_start_matches('v').parse().ok());
+    if let Some::<CudaVersion>(version) = legacy {
         let expression = format!("cuda>={version}");
         requirements.push(Requirement { variable: "CUDA_VERSION".into(), expression });
     }
@@ -292,6 +291,8 @@ mod tests {
         let modern = [("CUDA_VERSION", "x"), ("NVIDIA_REQUIRE_CUDA", "cuda>=1")];
         assert_eq!(collected(&modern).unwrap(), ["cuda>=1"]);
         assert!(collected(&[("NVIDIA_REQUIRE_JETPACK_HOST_MOUNTS", "x")]).unwrap().is_empty());
-        assert!(collected(&[("CUDA_VERSION", "latest")]).is_err());
+        for no_version in ["latest", "cu121", "cpu", "9..0", "-9"] {
+            assert!(collected(&[("CUDA_VERSION", no_version)]).unwrap().is_empty());
+        }
     }
 }

@@ -1,6 +1,7 @@
 // A libcuda for machines with no GPU. Build it with -DVERSION='"580.95.05"' -DCUDA=13000, and
 // with -DRELEASE='"13.0"' -DBRANCHES='"535,570"' for a forward-compatibility note.
 #include "machine.h"
+#include <stdlib.h>
 
 #ifdef BRANCHES
 #define JSON                                                                           \
@@ -18,6 +19,9 @@ int cuInit(unsigned flags) {
   struct gpu gpu;
   if (strcmp(VERSION, "stub") == 0) return 34;
   misbehave("cuInit");
+  // The real one looks for an MPS daemon in this folder, or in /tmp/nvidia-mps.
+  const char *pipes = getenv("CUDA_MPS_PIPE_DIRECTORY");
+  if (!pipes || strncmp(pipes, "/tmp/", 5) == 0) symlink("joined", "/run/fake/mps-client");
   if (!find_gpu(0, &gpu)) return 100;
   // As the real one: its own kernel module, or an older one that its note lists.
   int order = strverscmp(VERSION, module_version());

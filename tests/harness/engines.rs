@@ -90,6 +90,14 @@ impl Engine {
         engine
     }
 
+    /// Stops the daemon, and starts it on its files as they are now.
+    pub fn restart_docker(mut self) -> Self {
+        let (client, cleanup) =
+            (self.client.clone(), std::mem::replace(&mut self.cleanup, "true".into()));
+        drop(self);
+        Self::with_daemon(&["dockerd"], &client, "info", &cleanup)
+    }
+
     pub fn call(&self, arguments: impl AsRef<str>) -> Ran {
         try_sh(format!("{} {}", self.client, arguments.as_ref()))
     }

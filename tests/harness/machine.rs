@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 pub const DRIVER_ROOT: &str = "/run/nvidia/driver";
 pub const STORE: &str = "/var/lib/cudagate/compat";
+pub const TOOLKIT_CONFIG: &str = "/etc/nvidia-container-runtime/config.toml";
+pub const OPERATOR: &str = "/usr/local/nvidia/toolkit";
 pub const LOG: &str = "/var/log/cudagate/decisions.jsonl";
 
 /// `minor arch brand mig`, as tests/fake/machine.h reads it.
@@ -109,6 +111,16 @@ impl Machine {
         let folder = format!("{STORE}/{}/usr/local/cuda/compat", release.0);
         sh(format!("mkdir -p {folder}; cp -a {}/. {folder}", release.compat().display()));
         self
+    }
+
+    /// Writes the GPU operator's copy of NVIDIA's configuration, and returns its path.
+    pub fn operator_config(toml: &str) -> String {
+        let path = format!("{OPERATOR}/.config/nvidia-container-runtime/config.toml");
+        sh("mkdir -p /run/t/local/{upper,work}
+            mount -t overlay overlay -o lowerdir=/usr/local,upperdir=/run/t/local/upper,workdir=/run/t/local/work /usr/local
+            mount -t tmpfs -o mode=755 tmpfs /usr/local/bin");
+        write(&path, toml);
+        path
     }
 
     pub fn config(&self, toml: impl AsRef<str>) -> &Self {

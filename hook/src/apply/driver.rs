@@ -4,6 +4,7 @@
 //! loader, so each wrong file is covered with the right one. Only what the cache still lacks after
 //! that is added to it.
 
+use super::bind::Access;
 use super::loader_cache::Additions;
 use super::mounter::Mounter;
 use super::{Target, open_host};
@@ -11,7 +12,7 @@ use crate::catalog;
 use crate::files::{self, Identity};
 use crate::host::Library;
 use crate::image::driver::DriverName;
-use crate::image::{Entry, ImagePath};
+use crate::image::{Entry, ImagePath, ldconf};
 use crate::plan::Plan;
 use anyhow::{Context, Result};
 use cudagate_sdk::{Position, Route, Source};
@@ -116,9 +117,28 @@ fn place_to_cover(found: &DriverName) -> Option<ImagePath> {
     }
 }
 
+/// The linker reads no cache, so `-lcuda` takes a file in one of the folders built into it.
+fn offer_to_linker(name: &str, source: &OwnedFd, target: &Target<'_>, mounter: &mut Mounter<'_>) {
+    let folders = ldconf::glibc_defaults(&target.inspection.loader.reader.root);
+    let library = mounter.work_path.join(name);
+    let folder = folders.iter().find(|folder| mounter.view.folder(folder.as_bytes()).is_some());
+    let is_linked = folder.is_some_and(|folder| {
+        mounter.link(&folder.join(name), library.as_bytes()).unwrap_or(false)
+    });
+    // On a root that cannot be written, this is the one of those folders that is cheap to mirror.
+    let local = ImagePath::new("/usr/local/lib").join(name);
+    if !is_linked
+        && mounter.view.file("/usr/bin/ld").is_some()
+        && mounter.view.file(local.as_bytes()).is_none()
+    {
+        _ = mounter.mount(source, &local, Access::ReadOnly);
+    }
+}
+
 pub fn provide(
     plan: &Plan,
     target: &Target<'_>,
+    uses: super::uses::Uses,
     mounter: &mut Mounter<'_>,
     additions: &mut Additions,
 ) -> Result<()> {
@@ -150,14 +170,20 @@ pub fn provide(
         libraries.iter().filter(|library| catalog::is_wanted(library.soname, target.capabilities))
     {
         let (source, identity) = library.open()?;
-        let names: Vec<_> =
-            [library.soname].iter().chain(catalog::aliases(library.soname)).copied().collect();
+        let (so_link, aliases) =
+            (format!("{}.so", catalog::stem(library.soname)), catalog::aliases(library.soname));
+        let mut names: Vec<_> = [library.soname].iter().chain(aliases).copied().collect();
+        if matches!(library.file, File::Host(on_host) if on_host.has_so_link)
+            && !names.contains(&&*so_link)
+        {
+            names.push(&so_link);
+        }
+        let found = |name: &str| match loader.libc {
+            cudagate_sdk::Libc::Musl => loader.find(name, None),
+            _ => loader.conf.cached(name).and_then(|path| loader.hit_at(path, Route::Cache)),
+        };
         let is_served = |name: &&str| {
-            let hit = match loader.libc {
-                cudagate_sdk::Libc::Musl => loader.find(name, None),
-                _ => loader.conf.cached(name).and_then(|path| loader.hit_at(path, Route::Cache)),
-            };
-            hit.is_some_and(|hit| {
+            found(name).is_some_and(|hit| {
                 let is_right = identity.is_same_file(&hit.entry.identity())
                     || covered.contains(&hit.entry.path)
                     || covered.contains(&hit.folder.path.join(name));
@@ -166,6 +192,17 @@ pub fn provide(
             })
         };
         let lacking: Vec<_> = names.iter().copied().filter(|name| !is_served(name)).collect();
+        // Links from elsewhere in the container lead here, and so are right at every later start.
+        let is_linked = uses.linker && aliases.contains(&&*so_link);
+        if is_linked || library.soname == super::graphics::ALLOCATOR {
+            let served = found(library.soname).filter(|_| lacking.is_empty());
+            let path =
+                served.map_or(folder.join(library.soname), |hit| hit.folder.path.join(&hit.name));
+            mounter.stage_link(&so_link, &path)?;
+        }
+        if is_linked {
+            offer_to_linker(&so_link, source, target, mounter);
+        }
         if !lacking.is_empty() {
             mounter
                 .add_library(source, library.file_name(), &names)

@@ -3,9 +3,11 @@
 mod bind;
 mod driver;
 mod extras;
+mod graphics;
 mod loader_cache;
 mod mounter;
 pub mod namespace;
+mod uses;
 
 pub use mounter::has_run;
 
@@ -14,7 +16,7 @@ use crate::host::Node;
 use crate::image::Inspection;
 use crate::plan::Plan;
 use anyhow::{Context, Result};
-use cudagate_sdk::Capability;
+use cudagate_sdk::{Capability, Finding};
 use loader_cache::Additions;
 use mounter::Mounter;
 use rustix::fs::{FileType, Mode, OFlags};
@@ -26,6 +28,8 @@ pub struct Target<'a> {
     pub spec: &'a Spec,
     pub process: &'a Process,
     pub capabilities: &'a [Capability],
+    /// The NVIDIA device nodes that it has.
+    pub devices: &'a [cudagate_sdk::DeviceNode],
     pub inspection: &'a Inspection,
     pub node: &'a Node,
     /// Who the container's root is to this process, if that is someone else.
@@ -36,16 +40,22 @@ pub struct Target<'a> {
     pub toolkit_follows: bool,
 }
 
-pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<()> {
+/// Returns a warning for each of the driver's tools that could not be put on `PATH`.
+pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<Vec<Finding>> {
     let reader = &target.inspection.loader.reader;
     reader.root.budget.renew();
     let _owner = target.owner.map(namespace::act_as).transpose()?;
     let mut mounter = Mounter::new(reader, target.spec)?;
     let mut additions = Additions::default();
 
-    driver::provide(plan, target, &mut mounter, &mut additions)?;
+    let uses = uses::Uses::of(target);
+    driver::provide(plan, target, uses, &mut mounter, &mut additions)?;
+    let mut left_out = Vec::new();
     if !target.toolkit_follows {
-        extras::provide(plan, target, &mut mounter)?;
+        left_out = extras::provide(plan, target, uses, &mut mounter)?;
+        if uses.graphics {
+            graphics::provide(target, &mut mounter);
+        }
     }
     for mount in plan.mounts() {
         let mounted = open_granted(&mount.source)
@@ -56,7 +66,7 @@ pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<()> {
     }
     loader_cache::update(plan, target, &mut mounter, additions)
         .context("cannot update the loader's cache")?;
-    mounter.finish()
+    mounter.finish().map(|()| left_out)
 }
 
 /// The plan's path has no links in it, so a link there now was put there since the check.

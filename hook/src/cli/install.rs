@@ -1,7 +1,7 @@
 use super::{Exit, output};
 use crate::config::ConfigFile;
 use crate::host::{self, Freshness};
-use crate::install::{self, Engine, Root, Step};
+use crate::install::{self, Engine, Plan, Root, in_use};
 use crate::pipeline::Site;
 use anyhow::Result;
 use std::path::PathBuf;
@@ -19,6 +19,15 @@ pub struct Arguments {
     root: PathBuf,
 }
 
+#[derive(clap::Args)]
+pub struct UninstallArguments {
+    #[command(flatten)]
+    common: Arguments,
+    /// The program is about to be deleted: if anything would still need it, say what and change nothing
+    #[arg(long)]
+    for_removal: bool,
+}
+
 pub fn install(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let root = Root::new(&arguments.root)?;
     // A configuration that does not load would stop every GPU container from now on.
@@ -34,30 +43,58 @@ pub fn install(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         }
     }
     for &engine in &arguments.engine {
-        let (steps, notes) = install::plan_install(engine, &root, config)?;
-        carry_out(engine, &steps, &root, arguments.dry_run, "is installed already")?;
-        notes.iter().try_for_each(output::say)?;
+        let install = |engine, is_implied| {
+            let plan = install::plan_install(engine, &root, config, is_implied)?;
+            carry_out(engine, &plan, &root, arguments.dry_run, "is installed already")
+                .map(|()| plan.then_nvidia)
+        };
+        if install(engine, false)? && !arguments.engine.contains(&Engine::Nvidia) {
+            output::say(format!(
+                "{engine} uses NVIDIA's runtime, so cudagate goes under that too."
+            ))?;
+            install(Engine::Nvidia, true)?;
+        }
     }
     Ok(Exit::Success)
 }
 
-pub fn uninstall(arguments: Arguments) -> Result<Exit> {
+pub fn uninstall(
+    config: &ConfigFile,
+    UninstallArguments { common: arguments, for_removal }: UninstallArguments,
+) -> Result<Exit> {
     let root = Root::new(&arguments.root)?;
+    if for_removal {
+        let mut obstacles = in_use::cdi_obstacles(&root);
+        for &engine in &arguments.engine {
+            obstacles.extend(in_use::obstacles(engine, &root)?);
+        }
+        if !obstacles.is_empty() {
+            output::remark(
+                "nothing was changed, because containers could not start without cudagate. First:",
+            );
+            obstacles.iter().for_each(|step| output::remark(&format!("- {step}")));
+            return Ok(Exit::Negative);
+        }
+    }
     for &engine in &arguments.engine {
-        carry_out(
-            engine,
-            &install::plan_uninstall(engine, &root)?,
-            &root,
-            arguments.dry_run,
-            "has nothing of cudagate's to undo",
-        )?;
+        let uninstall = |engine| {
+            let plan = install::plan_uninstall(engine, &root, config)?;
+            if !arguments.dry_run {
+                in_use::note_daemon(engine, &root)?;
+            }
+            carry_out(engine, &plan, &root, arguments.dry_run, "has nothing of cudagate's to undo")
+                .map(|()| plan.then_nvidia)
+        };
+        if uninstall(engine)? {
+            uninstall(Engine::Nvidia)?;
+        }
     }
     Ok(Exit::Success)
 }
 
 fn carry_out(
     engine: Engine,
-    steps: &[Step],
+    Plan { steps, notes, .. }: &Plan,
     root: &Root,
     dry_run: bool,
     if_nothing: &str,
@@ -78,5 +115,6 @@ fn carry_out(
         true if dry_run => output::say("Nothing was changed."),
         true => output::say(engine.restart_advice()),
         false => output::say(format!("{engine} {if_nothing}.")),
-    }
+    }?;
+    notes.iter().try_for_each(output::say)
 }

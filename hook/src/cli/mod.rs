@@ -72,7 +72,7 @@ enum Command {
     /// Register cudagate with a container engine
     Install(install::Arguments),
     /// Undo `install`
-    Uninstall(install::Arguments),
+    Uninstall(install::UninstallArguments),
     /// Write a CDI specification
     #[command(subcommand)]
     Cdi(cdi::Command),
@@ -87,6 +87,8 @@ enum Command {
     Hook(hook::Arguments),
     /// Wrap runc or crun; the same as cudagate-runtime
     Runtime {
+        #[command(flatten)]
+        options: wrapper::Options,
         /// The real runtime's arguments, after `--`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
@@ -102,7 +104,9 @@ enum Command {
 pub fn run(arguments: Vec<OsString>) -> Exit {
     let name = arguments.first().map_or("", |path| crate::files::name(Path::new(path)));
     let result = match name {
-        runtime::WRAPPER => Ok(wrap(&ConfigFile::default(), &arguments[1..])),
+        runtime::WRAPPER => {
+            Ok(wrap(&ConfigFile::default(), &wrapper::Options::default(), &arguments[1..]))
+        }
         runtime::LEGACY_HOOK => hook::stand_in(&arguments[1..]),
         _ => dispatch(Cli::parse_from(arguments)),
     };
@@ -120,13 +124,13 @@ fn dispatch(Cli { config, command }: Cli) -> Result<Exit> {
         Command::Explain(arguments) => explain::run(arguments),
         Command::Doctor(arguments) => doctor::run(config, arguments),
         Command::Install(arguments) => install::install(config, arguments),
-        Command::Uninstall(arguments) => install::uninstall(arguments),
+        Command::Uninstall(arguments) => install::uninstall(config, arguments),
         Command::Cdi(command) => cdi::run(config, command),
         Command::Policy(command) => policy::run(config, command),
         Command::Log(arguments) => log::run(config, arguments),
         Command::Replay(arguments) => replay::run(config, arguments),
         Command::Hook(arguments) => hook::run(config, arguments),
-        Command::Runtime { arguments } => Ok(wrap(config, &arguments)),
+        Command::Runtime { options, arguments } => Ok(wrap(config, &options, &arguments)),
         Command::Generate { folder } => generate::run(&folder),
         Command::ProbeLibrary { api, library } => {
             crate::host::child::serve(api, &library).map(|()| Exit::Success)
@@ -134,8 +138,8 @@ fn dispatch(Cli { config, command }: Cli) -> Result<Exit> {
     }
 }
 
-fn wrap(config: &ConfigFile, arguments: &[OsString]) -> Exit {
-    wrapper::run(config, arguments);
+fn wrap(config: &ConfigFile, options: &wrapper::Options, arguments: &[OsString]) -> Exit {
+    wrapper::run(config, options, arguments);
     // runc's own status for a failure.
     Exit::Negative
 }

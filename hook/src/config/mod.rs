@@ -1,10 +1,12 @@
 //! The site's configuration.
 
 mod document;
+mod gpus;
 mod policy;
 mod shape;
 
 pub use document::Document;
+pub use gpus::{Capabilities, GpusFromVariable};
 pub use policy::{Grants, OnError, Origin, PolicyConfig};
 
 use crate::trust;
@@ -55,6 +57,9 @@ pub struct Config {
     pub probe_max_age: u64,
     /// The real runtime behind the wrapper.
     pub runtime: Option<PathBuf>,
+    /// Left out, it goes by how the wrapper was called.
+    pub gpus_from_variable: Option<GpusFromVariable>,
+    pub capabilities: Capabilities,
     pub warn_in_container: bool,
     pub expose_env: Vec<Pattern>,
     pub expose_annotations: Vec<Pattern>,
@@ -87,6 +92,8 @@ impl Default for Config {
             probe_timeout: 20.0,
             probe_max_age: 600,
             runtime: None,
+            gpus_from_variable: None,
+            capabilities: Capabilities::All,
             warn_in_container: true,
             expose_env: Vec::new(),
             expose_annotations: Vec::new(),
@@ -143,6 +150,13 @@ impl ConfigFile {
             return config;
         };
         let top = text.lines().take_while(|line| !line.trim_start().starts_with('['));
+        // A key that withholds GPUs must not hand them out by being mistyped.
+        if top
+            .clone()
+            .any(|line| line.trim_start().replace('_', "-").starts_with("gpus-from-variable"))
+        {
+            config.gpus_from_variable = Some(GpusFromVariable::Switch(false));
+        }
         for line in top.filter_map(|line| Document::parse("", line).ok()) {
             if let Some(mode) = line.get("mode").and_then(|value| value.read().ok()) {
                 config.mode = mode;
@@ -151,6 +165,8 @@ impl ConfigFile {
             } else if let Some(roots) = line.get("driver-root").and_then(|value| value.read().ok())
             {
                 config.driver_root = roots;
+            } else if let Some(value) = line.get("gpus-from-variable") {
+                config.gpus_from_variable = value.read().ok().or(config.gpus_from_variable);
             }
         }
         config

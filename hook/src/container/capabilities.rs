@@ -1,9 +1,10 @@
 //! `NVIDIA_DRIVER_CAPABILITIES`.
 
-use super::Env;
+use super::{Env, gpu_list};
 use cudagate_sdk::Capability::{self, Compute, Display, Graphics, Ngx, Utility, Video};
 use cudagate_sdk::require;
 
+pub const VARIABLE: &str = "NVIDIA_DRIVER_CAPABILITIES";
 const NAMES: [(&str, Capability); 6] = [
     ("compute", Compute),
     ("utility", Utility),
@@ -13,15 +14,27 @@ const NAMES: [(&str, Capability); 6] = [
     ("ngx", Ngx),
 ];
 
-/// Unset means compute and utility, or everything for a legacy image. Unknown names add nothing.
-pub fn capabilities(env: &Env) -> Vec<Capability> {
-    let list = match env.get("NVIDIA_DRIVER_CAPABILITIES") {
+/// The capabilities that a list names, in any letter case. Unknown names add nothing.
+pub fn parse(list: &str) -> Vec<Capability> {
+    let has = |name: &str| gpu_list::items(list).any(|item| item.eq_ignore_ascii_case(name));
+    let named = NAMES.iter().filter(|(name, _)| has(name) || has("all"));
+    named.map(|(_, capability)| *capability).collect()
+}
+
+/// Unset means compute and utility, or everything for a legacy image.
+pub fn asked(env: &Env) -> Vec<Capability> {
+    parse(match env.get(VARIABLE) {
         None if require::legacy_version(|name| env.get(name)).is_some() => "all",
         None | Some("") => "compute,utility",
         Some(list) => list,
+    })
+}
+
+/// The names in the variable that are not among `given`.
+pub fn not_given<'a>(env: &'a Env, given: &[Capability]) -> Vec<&'a str> {
+    let is_given = |name: &&str| {
+        ["all", "none"].iter().any(|word| name.eq_ignore_ascii_case(word))
+            || parse(name).iter().any(|named| given.contains(named))
     };
-    let asked = |name: &str| {
-        list.split(',').map(str::trim).any(|item| item.eq_ignore_ascii_case(name) || item == "all")
-    };
-    NAMES.iter().filter(|(name, _)| asked(name)).map(|(_, capability)| *capability).collect()
+    gpu_list::items(env.get(VARIABLE).unwrap_or("")).filter(|name| !is_given(name)).collect()
 }

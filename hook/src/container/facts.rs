@@ -107,7 +107,9 @@ impl Container {
             gpus: host.gpus.iter().filter(|gpu| given(gpu.minor)).map(|gpu| gpu.index).collect(),
             devices: self.devices.clone(),
             mounts: Vec::new(),
-            capabilities: capabilities(&self.process.env),
+            commands: crate::image::command_names(&self.process),
+            privileged: self.privileged,
+            capabilities: capabilities::asked(&self.process.env),
             read_only: self.read_only,
             site_disables_require: false,
         }

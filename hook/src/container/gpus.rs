@@ -38,6 +38,13 @@ pub fn listed_nodes(spec: &Spec) -> Vec<DeviceNode> {
         .collect()
 }
 
+/// Whether the engine picked GPUs for the container, by their nodes or by cgroup rules.
+pub fn has_listed_gpu(spec: &Spec) -> bool {
+    let mut allowed = spec.allowed_numbers().filter_map(|numbers| node(String::new(), numbers));
+    !spec.gets_every_device()
+        && (listed_nodes(spec).iter().any(is_gpu) || allowed.any(|node| is_gpu(&node)))
+}
+
 /// The NVIDIA nodes in the container's `/dev`, where an earlier hook may have put them.
 pub fn present_nodes(root: &ImageRoot) -> Vec<DeviceNode> {
     let Some(dev) = root.folder("/dev") else { return Vec::new() };

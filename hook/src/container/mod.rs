@@ -1,13 +1,14 @@
 //! What the engine says of a container.
 
-mod capabilities;
+pub mod capabilities;
 mod facts;
+pub mod gpu_list;
 pub mod gpus;
 mod names;
 mod spec;
 
-pub use capabilities::capabilities;
-pub use names::Names;
+pub use gpu_list::GpuList;
+pub use names::{Names, docker_folder};
 pub use spec::{HookEntry, HookStage, Spec};
 
 use crate::image::ImagePath;
@@ -28,6 +29,8 @@ pub struct Container {
     /// `None` stands for all the host's GPUs.
     pub devices: Option<Vec<DeviceNode>>,
     pub read_only: bool,
+    /// Whether it has `CAP_SYS_ADMIN`.
+    pub privileged: bool,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -65,13 +68,15 @@ impl Env {
         self.0.remove(name);
     }
 
-    /// `NVIDIA_VISIBLE_DEVICES`, unless it says that this is no GPU container.
-    pub fn visible_devices(&self) -> Option<Vec<&str>> {
-        let legacy = || cudagate_sdk::require::legacy_version(|name| self.get(name)).map(|_| "all");
-        let list = self.get("NVIDIA_VISIBLE_DEVICES").or_else(legacy)?;
-        let items: Vec<_> =
-            list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect();
-        (!items.is_empty() && !items.contains(&"void")).then_some(items)
+    /// `NVIDIA_VISIBLE_DEVICES`, unless it says that this is no GPU container. Where it is unset,
+    /// NVIDIA's toolkit takes `CUDA_VERSION` alone for `all`; CPU builds set that to `cpu`.
+    pub fn visible_devices(&self) -> Option<GpuList> {
+        match self.get("NVIDIA_VISIBLE_DEVICES") {
+            Some(list) => GpuList::parse(gpu_list::items(list)),
+            None => cudagate_sdk::require::legacy_version(|name| self.get(name))
+                .filter(|version| !version.eq_ignore_ascii_case("cpu"))
+                .map(|_| GpuList::All),
+        }
     }
 }
 

@@ -63,7 +63,15 @@ impl Names {
     }
 }
 
-/// docker binds `/etc/hostname` from the folder in which it keeps the container's record.
+/// The folder in which docker keeps a container's records. It binds `/etc/hostname` from there,
+/// or from a neighbour whose network the container shares.
+pub fn docker_folder(spec: &Spec, id: Option<&str>) -> Option<std::path::PathBuf> {
+    let id = id.filter(|id| id.len() == 64)?;
+    let (_, hostname) =
+        spec.binds().find(|(destination, _)| destination.as_bytes() == b"/etc/hostname")?;
+    Some(hostname.ancestors().nth(2).filter(|folder| folder.ends_with("containers"))?.join(id))
+}
+
 fn docker(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
@@ -76,11 +84,7 @@ fn docker(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
     struct Config {
         image: String,
     }
-    let id = id.filter(|id| id.len() == 64)?;
-    let (_, hostname) =
-        spec.binds().find(|(destination, _)| destination.as_bytes() == b"/etc/hostname")?;
-    let containers = hostname.ancestors().nth(2).filter(|folder| folder.ends_with("containers"))?;
-    let record: Record = read(&containers.join(id).join("config.v2.json"))?;
+    let record: Record = read(&docker_folder(spec, id)?.join("config.v2.json"))?;
     Some((record.name.trim_start_matches('/').to_owned(), record.config.image))
 }
 

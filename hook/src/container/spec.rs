@@ -44,10 +44,12 @@ struct SpecProcess {
     capabilities: Option<Capabilities>,
 }
 
-#[derive(Debug, Deserialize)]
-struct User {
+#[derive(Debug, Default, Clone, Copy, Deserialize)]
+pub struct User {
     #[serde(default)]
-    uid: u32,
+    pub uid: u32,
+    #[serde(default)]
+    pub gid: u32,
 }
 
 #[derive(Debug, Deserialize)]
@@ -72,6 +74,14 @@ pub struct Linux {
     resources: Option<Resources>,
     masked_paths: Option<Vec<String>>,
     pub mount_label: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    namespaces: Vec<Namespace>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Namespace {
+    #[serde(rename = "type")]
+    kind: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -86,6 +96,7 @@ struct DeviceRule {
     #[serde(rename = "type")]
     kind: Option<String>,
     major: Option<i64>,
+    minor: Option<i64>,
 }
 
 /// The stages before the workload starts, in order.
@@ -125,6 +136,11 @@ impl HookEntry<'_> {
         [crate::runtime::LEGACY_HOOK, "nvidia-container-toolkit"]
             .contains(&crate::files::name(self.hook.path()))
             && !self.is_cudagate()
+    }
+
+    /// dockerd adds this entry for `--gpus`, and cudagate is installed under its name.
+    pub fn is_stand_in(&self) -> bool {
+        crate::files::name(self.hook.path()) == crate::runtime::LEGACY_HOOK && self.is_cudagate()
     }
 
     pub fn has_argument(&self, argument: &str) -> bool {
@@ -201,14 +217,28 @@ impl Spec {
         bounding.into_iter().any(|capability| capability == "CAP_SYS_ADMIN")
     }
 
+    pub fn user(&self) -> User {
+        self.process.user.unwrap_or_default()
+    }
+
+    pub fn has_user_namespace(&self) -> bool {
+        self.linux.namespaces.iter().any(|namespace| namespace.kind == "user")
+    }
+
+    fn device_rules(&self) -> &[DeviceRule] {
+        let resources = self.linux.resources.as_ref();
+        resources.and_then(|resources| resources.devices.as_deref()).unwrap_or(&[])
+    }
+
+    /// The major and minor numbers that the device cgroup allows one by one.
+    pub fn allowed_numbers(&self) -> impl Iterator<Item = (u32, u32)> {
+        let rules = self.device_rules().iter().filter(|rule| rule.allow);
+        rules.filter_map(|rule| Some((rule.major?.try_into().ok()?, rule.minor?.try_into().ok()?)))
+    }
+
     /// Whether the engine gave it every device node, wanted or not.
     pub fn gets_every_device(&self) -> bool {
-        let rules = self
-            .linux
-            .resources
-            .as_ref()
-            .and_then(|resources| resources.devices.as_deref())
-            .unwrap_or(&[]);
+        let rules = self.device_rules();
         let for_all = |rule: &&DeviceRule| {
             rule.major.is_none_or(|major| major < 0)
                 && matches!(rule.kind.as_deref(), None | Some("a" | ""))
@@ -236,7 +266,7 @@ impl Spec {
             args: self.process.args.clone().unwrap_or_default(),
             env: self.env(),
             cwd: self.process.cwd.clone().unwrap_or_default(),
-            uid: self.process.user.as_ref().map_or(0, |user| user.uid),
+            uid: self.user().uid,
         };
         Container {
             names: Names::of(self, id),
@@ -245,6 +275,7 @@ impl Spec {
             mounts: self.binds().map(|(destination, _)| destination).collect(),
             devices: Some(gpus::listed_nodes(self)),
             read_only: self.is_read_only(),
+            privileged: self.has_sys_admin(),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::record::replay::Recorded;
 use anyhow::Result;
 use cudagate_sdk::cuda::compat;
 use cudagate_sdk::{DriverSet, Finding, Input, Severity, Source};
-use std::path::Path;
+
 use std::rc::Rc;
 
 /// The `node-health` policy's view of a compute container that gets every GPU.
@@ -38,7 +38,7 @@ pub fn devices(node: &Node) -> Option<Health> {
     let gpus = Some(&node.host.gpus).filter(|gpus| !gpus.is_empty())?;
     let expected = gpus.iter().map(|gpu| (format!("/dev/nvidia{}", gpu.minor), gpu.minor));
     let is_right =
-        |path: &str, minor| kernel::node_numbers(Path::new(path)) == Some((kernel::MAJOR, minor));
+        |path: &str, minor| node.driver_files.device_numbers(path) == Some((kernel::MAJOR, minor));
     let wrong: Vec<_> = expected
         .chain([("/dev/nvidiactl".into(), kernel::CONTROL_MINOR)])
         .filter_map(|(path, minor)| (!is_right(&path, minor)).then_some(path))

@@ -65,6 +65,10 @@ impl Child {
             .args(["probe-library", api])
             .arg(library)
             .env_clear()
+            // Any user can start an MPS daemon at the usual place, and cuInit would join it.
+            .env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null")
+            // If NVML fails, CUDA's numbers stand in for its indexes.
+            .env("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
             .current_dir("/")
             .stdin(Stdio::null())
             .stdout(Stdio::piped())

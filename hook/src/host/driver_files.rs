@@ -100,10 +100,9 @@ impl Installation {
                         catalog::version_in(name).as_ref() == Some(version)
                             || catalog::is_member(name, version)
                     }
-                    None => rank < own_folders,
+                    None => rank < own_folders && catalog::is_driver_library(name),
                 };
-                if belongs
-                    && catalog::is_driver_library(name)
+                if (belongs || catalog::is_egl_platform(name))
                     && let Some(library) = Library::at(&path)
                     && libraries.iter().all(|known| known.soname != library.soname)
                 {
@@ -185,6 +184,7 @@ pub fn find(configured: &[PathBuf], module: Option<&Version>, stamps: &mut Stamp
         )
     };
     DriverFiles {
+        root: Some(found.root.clone()).filter(|root| root != Path::new("/")),
         libraries,
         programs: catalog::PROGRAMS.iter().filter_map(|(_, name)| program(name)).collect(),
         data: catalog::DATA.iter().filter_map(|(_, destination)| found.data(destination)).collect(),

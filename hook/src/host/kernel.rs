@@ -1,7 +1,7 @@
 //! What the kernel says of the driver. All of it but `minor_of` is cheap enough for every start.
 
 use crate::files;
-use cudagate_sdk::{KernelModule, Uvm, Version};
+use cudagate_sdk::{KernelModule, Version};
 use rustix::fs::FileType;
 use std::collections::BTreeMap;
 use std::fs::read_to_string;
@@ -14,6 +14,7 @@ pub const CONTROL_MINOR: u32 = 255;
 pub const MODESET_MINOR: u32 = 254;
 
 const PROC: &str = "/proc/driver/nvidia";
+pub const PARAMETERS: &str = "/proc/driver/nvidia/params";
 
 pub fn module_version() -> Option<Version> {
     let in_sysfs =
@@ -38,7 +39,7 @@ pub fn module() -> Option<KernelModule> {
             parameters.insert(files::name(&path).to_owned(), value.trim().to_owned());
         }
     }
-    let listed = read_to_string(format!("{PROC}/params")).unwrap_or_default();
+    let listed = read_to_string(PARAMETERS).unwrap_or_default();
     for (name, value) in listed.lines().filter_map(|line| line.split_once(':')) {
         parameters.insert(name.to_owned(), value.trim().trim_matches('"').to_owned());
     }
@@ -101,9 +102,12 @@ pub fn char_numbers(stat: &rustix::fs::Stat) -> Option<(u32, u32)> {
     (FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice).then_some(numbers)
 }
 
-pub fn uvm() -> Uvm {
-    let node_major = node_numbers(Path::new("/dev/nvidia-uvm")).map(|(major, _)| major);
-    Uvm { major: registered_major("nvidia-uvm"), node_major }
+/// The module's parameters as a container is to see them, if that differs. With
+/// `ModifyDeviceFiles` on, libcuda and NVML make nodes for GPUs that the container was not given.
+pub fn parameters_for_containers() -> Option<String> {
+    let listed = read_to_string(PARAMETERS).ok()?;
+    let changed = listed.replace("ModifyDeviceFiles: 1\n", "ModifyDeviceFiles: 0\n");
+    (changed != listed).then_some(changed)
 }
 
 /// The minor of the `/dev/nvidia-caps` node for a capability such as `gpu0/gi1/access`.

@@ -46,6 +46,9 @@ pub struct Node {
 #[derive(Debug, Default, Clone, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DriverFiles {
+    /// Where the driver is installed, unless that is `/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<PathBuf>,
     pub libraries: Vec<Library>,
     pub programs: Vec<PathBuf>,
     pub data: Vec<DataFile>,
@@ -58,6 +61,9 @@ pub struct Library {
     pub soname: String,
     /// The file, with links resolved.
     pub path: PathBuf,
+    /// Whether the host has a link to it that ends in `.so`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_so_link: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -75,6 +81,24 @@ pub struct SetFiles {
     pub facts: DriverSet,
     pub libraries: Vec<Library>,
     pub exports: Option<Symbols>,
+}
+
+impl DriverFiles {
+    /// An absolute path on the host, and then under the driver root. A driver that runs in a
+    /// container keeps its device nodes and sockets there.
+    pub fn places(&self, path: &str) -> impl DoubleEndedIterator<Item = PathBuf> + use<> {
+        let below = self.root.as_ref().map(|root| root.join(path.trim_start_matches('/')));
+        [PathBuf::from(path)].into_iter().chain(below)
+    }
+
+    /// The host's device node for a path such as `/dev/nvidia0`.
+    pub fn device(&self, path: &str) -> Option<PathBuf> {
+        self.places(path).find(|place| kernel::node_numbers(place).is_some())
+    }
+
+    pub fn device_numbers(&self, path: &str) -> Option<(u32, u32)> {
+        self.places(path).find_map(|place| kernel::node_numbers(&place))
+    }
 }
 
 impl SetFiles {
@@ -107,8 +131,10 @@ impl Library {
     fn at(path: &Path) -> Option<Self> {
         let path = path.canonicalize().ok()?;
         let soname = crate::elf::read_path(&path)?.soname;
+        let name = crate::files::name(&path);
         Some(Self {
-            soname: soname.unwrap_or_else(|| catalog::usual_soname(crate::files::name(&path))),
+            soname: soname.unwrap_or_else(|| catalog::usual_soname(name)),
+            has_so_link: path.with_file_name(format!("{}.so", catalog::stem(name))).is_symlink(),
             path,
         })
     }

@@ -10,7 +10,7 @@ use crate::catalog;
 use crate::config::Config;
 use crate::files::{self, Stamps};
 use cudagate_sdk::cuda::limits;
-use cudagate_sdk::{AttemptState, Gpu, Host, Source};
+use cudagate_sdk::{AttemptState, Gpu, Host, Source, Uvm};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
@@ -100,7 +100,10 @@ pub fn probe(config: &Config, cache: &Cache, freshness: Freshness) -> Node {
     }
     drop(lock);
 
-    host.uvm = host.kernel_module.is_some().then(kernel::uvm);
+    host.uvm = host.kernel_module.is_some().then(|| Uvm {
+        major: kernel::registered_major("nvidia-uvm"),
+        node_major: files.device_numbers("/dev/nvidia-uvm").map(|(major, _)| major),
+    });
     Node {
         format: FORMAT,
         hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),

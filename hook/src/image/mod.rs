@@ -3,6 +3,7 @@
 mod answers;
 mod backing;
 mod budget;
+mod commands;
 pub mod driver;
 mod frameworks;
 pub mod ldconf;
@@ -16,6 +17,7 @@ mod root;
 mod shelves;
 mod toolkit;
 
+pub use commands::command_names;
 pub use path::ImagePath;
 pub use reader::Reader;
 pub use root::{Entry, Folder, Found, ImageRoot};

@@ -13,7 +13,7 @@ const MAX_HOPS: usize = 16;
 const SHEBANG: usize = 256;
 
 /// Programs that run their arguments. The last is the entry point of NVIDIA's images.
-const LAUNCHERS: [&str; 8] = [
+pub const LAUNCHERS: [&str; 8] = [
     "env",
     "tini",
     "tini-static",
@@ -65,7 +65,11 @@ pub fn resolve(reader: &Reader, process: &mut Process) -> Option<EntryPoint> {
 }
 
 /// Leaves a launcher's command at the front, and returns whether it has one.
-fn skip_options(launcher: &str, arguments: &mut VecDeque<String>, process: &mut Process) -> bool {
+pub fn skip_options(
+    launcher: &str,
+    arguments: &mut VecDeque<String>,
+    process: &mut Process,
+) -> bool {
     while let Some(argument) = arguments.pop_front() {
         match (launcher, argument.as_str(), argument.split_once('=')) {
             ("env", "-u" | "--unset", _) => {

@@ -1,21 +1,20 @@
 //! Whether each engine on this machine calls cudagate, and calls it last.
 
-use super::Engine;
-use super::engines::{
-    CONTAINERD_TOML, CONTAINERS_CONF, DAEMON_JSON, NVIDIA_RUNTIMES, SITE_HOOKS, VENDOR_HOOKS,
-    containerd_table,
-};
+use super::docker::DAEMON_JSON;
+use super::engines::RuntimeKind;
+use super::hook_files::{CONTAINERS_CONF, SITE_HOOKS, VENDOR_HOOKS};
 use super::settings::Settings;
+use super::{Engine, Root, ask};
 use crate::config::ConfigFile;
 use crate::doctor::{Health, Status};
 use crate::files;
 use crate::runtime::{self, toolkit};
 use anyhow::Result;
+use clap::ValueEnum;
 use oci_spec::runtime::Hook;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 pub fn examine(config: &ConfigFile) -> Vec<(String, Health)> {
     type Check = fn(&ConfigFile) -> Result<Health>;
@@ -26,9 +25,10 @@ pub fn examine(config: &ConfigFile) -> Vec<(String, Health)> {
         (Engine::CriO, "crio", cri_o),
         (Engine::Nvidia, "nvidia-container-runtime", nvidia),
     ];
-    let installed = engines
-        .into_iter()
-        .filter(|(_, program, _)| files::find_programs(program).next().is_some());
+    let installed = engines.into_iter().filter(|(engine, program, _)| {
+        files::find_programs(program).next().is_some()
+            || (*engine == Engine::Nvidia && Path::new(toolkit::OPERATOR_PATH).exists())
+    });
     let health = |check: Check| {
         check(config)
             .unwrap_or_else(|error| Health::warn(format!("{error:#}"), "correct the engine's file"))
@@ -122,42 +122,89 @@ fn cri_o(_: &ConfigFile) -> Result<Health> {
 
 /// Follows an engine's runtime. The wrapper always puts the hook last.
 fn through(engine: Engine, program: Option<String>, config: &ConfigFile) -> Result<Health> {
-    let Some(program) = program.map(PathBuf::from) else { return Ok(not_called(engine)) };
-    Ok(match files::name(&program) {
-        name if name.starts_with("nvidia-container-runtime") && engine != Engine::Nvidia => {
-            nvidia(config)?
+    let Some(program) = program else { return Ok(not_called(engine)) };
+    let (kind, program) = (RuntimeKind::of(&program), PathBuf::from(program));
+    Ok(match kind {
+        RuntimeKind::Nvidia if engine != Engine::Nvidia => {
+            under_nvidia(&super::nvidia::config_of(&program), config)?
         }
-        runtime::WRAPPER if program.is_absolute() && !program.exists() => gone(engine, &program),
-        runtime::WRAPPER => match runtime::wrapper::real_runtime(config) {
-            Ok(real) => Health::ok(format!(
-                "it calls cudagate last, through {} and then {}",
-                program.display(),
-                real.display()
-            )),
-            Err(error) => Health::fail(format!("{error:#}"), "install runc, or set `runtime`"),
-        },
+        RuntimeKind::Cudagate if program.is_absolute() && !program.exists() => {
+            gone(engine, &program)
+        }
+        RuntimeKind::Cudagate => {
+            let root = Root::new(Path::new("/"))?;
+            let receipts = Engine::value_variants()
+                .iter()
+                .filter_map(|engine| super::receipt::receipt(*engine, &root).ok()?);
+            let real = match receipts
+                .into_iter()
+                .find_map(|mut receipt| receipt.launchers.remove(&program))
+            {
+                Some(launcher) => launcher.real,
+                None if program.ends_with(runtime::WRAPPER) => None,
+                // What `uninstall` left behind.
+                None => return Ok(not_called(engine)),
+            };
+            match runtime::wrapper::real_runtime(config, real.as_deref().map(Path::new)) {
+                Ok(real) if !real.exists() => gone(engine, &real),
+                Ok(real) => Health::ok(format!(
+                    "it calls cudagate last, through {} and then {}",
+                    program.display(),
+                    real.display()
+                )),
+                Err(error) => Health::fail(format!("{error:#}"), "install runc, or set `runtime`"),
+            }
+        }
         _ => not_called(engine),
     })
 }
 
+fn under_nvidia(file: &Path, config: &ConfigFile) -> Result<Health> {
+    let runtimes = Settings::open(file)?.texts(&super::nvidia::RUNTIMES).unwrap_or_default();
+    let mut health = through(Engine::Nvidia, runtimes.into_iter().next(), config)?;
+    health.message += &format!(" (by NVIDIA's {})", file.display());
+    Ok(health)
+}
+
+/// The first result that is not ok, or else the first.
+fn worst(results: impl Iterator<Item = Result<Health>>) -> Result<Health> {
+    let all: Vec<_> = results.collect::<Result<_>>()?;
+    Ok(all
+        .into_iter()
+        .min_by_key(|health| health.status == Status::Ok)
+        .expect("there is always one"))
+}
+
 fn nvidia(config: &ConfigFile) -> Result<Health> {
-    let runtimes =
-        Settings::open(Path::new(toolkit::PATH))?.texts(&NVIDIA_RUNTIMES).unwrap_or_default();
-    through(Engine::Nvidia, runtimes.into_iter().next(), config)
+    let has_package = files::find_programs("nvidia-container-runtime").next().is_some();
+    let operators = Some(toolkit::OPERATOR_PATH).filter(|path| Path::new(path).exists());
+    let files =
+        operators.into_iter().chain((has_package || operators.is_none()).then_some(toolkit::PATH));
+    worst(files.map(|file| under_nvidia(Path::new(file), config)))
+}
+
+/// The default runtime, and NVIDIA's wherever GPU containers can name it.
+fn runtimes(
+    engine: Engine,
+    default: Option<String>,
+    all: impl Iterator<Item = String>,
+    config: &ConfigFile,
+) -> Result<Health> {
+    let nvidias = all.filter(|program| RuntimeKind::of(program) == RuntimeKind::Nvidia).map(Some);
+    worst([default].into_iter().chain(nvidias).map(|program| through(engine, program, config)))
 }
 
 fn docker(config: &ConfigFile) -> Result<Health> {
     let settings = Settings::open(Path::new(DAEMON_JSON))?;
-    let default = settings.text(&["default-runtime"]).unwrap_or("runc".into());
-    let health = through(Engine::Docker, settings.text(&["runtimes", &default, "path"]), config)?;
-    let ask = Command::new("timeout")
-        .args(["5", "docker", "info", "--format", "{{.DefaultRuntime}}"])
-        .stdin(Stdio::null())
-        .output();
-    let running = ask
-        .ok()
-        .filter(|output| output.status.success())
-        .map(|output| String::from_utf8_lossy(&output.stdout).trim().to_owned());
+    let (default, programs) =
+        (super::docker::default_runtime(&settings), super::docker::programs(&settings));
+    let health = runtimes(
+        Engine::Docker,
+        programs.get(&default).cloned(),
+        programs.values().cloned(),
+        config,
+    )?;
+    let running = ask("docker", &["info", "--format", "{{.DefaultRuntime}}"]).ok();
     Ok(
         match running.filter(|running| {
             !running.is_empty() && *running != default && health.status == Status::Ok
@@ -171,20 +218,15 @@ fn docker(config: &ConfigFile) -> Result<Health> {
     )
 }
 
+/// How imports are merged differs between releases, so containerd itself is asked.
 fn containerd(config: &ConfigFile) -> Result<Health> {
-    let settings = Settings::open(Path::new(CONTAINERD_TOML))?;
-    if settings
-        .texts(&["disabled_plugins"])
-        .is_some_and(|plugins| plugins.iter().any(|plugin| plugin.ends_with("cri")))
-    {
+    let settings = Settings::from_toml(&ask("containerd", &["config", "dump"])?)?;
+    let is_cri =
+        |plugin: &String| plugin.ends_with("cri") || plugin == "io.containerd.cri.v1.runtime";
+    if settings.texts(&["disabled_plugins"]).is_some_and(|plugins| plugins.iter().any(is_cri)) {
         return Ok(Health::ok("its CRI plugin is off, so its clients choose the runtime"));
     }
-    let table = containerd_table(&settings);
-    let default =
-        settings.text(&[&table[..], &["default_runtime_name"]].concat()).unwrap_or("runc".into());
-    through(
-        Engine::Containerd,
-        settings.text(&[&table[..], &["runtimes", &default, "options", "BinaryName"]].concat()),
-        config,
-    )
+    let table = super::containerd::Runtimes::of(&settings)?;
+    let all = table.runtimes.keys().filter_map(|name| table.program(name));
+    runtimes(Engine::Containerd, table.program(table.default_name()), all, config)
 }

@@ -3,23 +3,31 @@
 //! An engine's needs are a list of edits. A receipt keeps what each file was, so that uninstalling
 //! restores it to the byte or, if it has been edited since, puts back only cudagate's keys.
 
+mod containerd;
+mod docker;
 mod engines;
 mod examine;
+mod hook_files;
+pub mod in_use;
+mod launcher;
+mod nvidia;
 mod receipt;
 mod root;
 mod settings;
 mod step;
+mod uninstall;
 
 pub use engines::Engine;
 pub use examine::examine;
 pub use root::Root;
 pub use step::Step;
+pub use uninstall::plan_uninstall;
 
 use crate::config::ConfigFile;
 use anyhow::{Context, Result, ensure};
 use receipt::{Changed, other_receipts, receipt, receipt_path, shared_with_others};
 use serde_json::Value;
-use settings::Settings;
+
 use std::path::{Path, PathBuf};
 use step::Action;
 
@@ -27,20 +35,52 @@ const BACKUP: &str = "cudagate-backup";
 
 /// Something that an engine needs.
 enum Edit {
-    File(String, String),
+    File(PathBuf, String),
+    Launcher(PathBuf, launcher::Launcher, String),
     Link(PathBuf, PathBuf),
     /// Values for keys of a JSON or TOML file.
-    Keys(&'static str, Vec<(Vec<String>, Value)>),
+    Keys(PathBuf, Vec<(Vec<String>, Value)>),
 }
 
-/// The steps, and what to tell the admin.
+/// The changes for one engine.
+#[derive(Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// What to tell the admin.
+    pub notes: Vec<String>,
+    /// Whether the same is to be done for NVIDIA's runtime, which the engine uses.
+    pub then_nvidia: bool,
+}
+
+/// What an engine's program prints, within ten seconds.
+fn ask(program: &str, arguments: &[&str]) -> Result<String> {
+    let path = crate::files::find_programs(program)
+        .next()
+        .with_context(|| format!("{program} is not installed"))?;
+    let mut command = std::process::Command::new("timeout");
+    let output =
+        command.arg("10").arg(path).args(arguments).stdin(std::process::Stdio::null()).output()?;
+    ensure!(
+        output.status.success(),
+        "`{program} {}` failed: {}",
+        arguments.join(" "),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+/// `is_implied` is true if nobody named the engine, and another that was named uses it.
 pub fn plan_install(
     engine: Engine,
     root: &Root,
     config: &ConfigFile,
-) -> Result<(Vec<Step>, Vec<String>)> {
-    let (edits, notes) = engine.edits(root, config)?;
-    let mut receipt = receipt(engine, root)?.unwrap_or_default();
+    is_implied: bool,
+) -> Result<Plan> {
+    let engines::Planner { edits, notes, uses_nvidia, .. } = engine.plan(root, config)?;
+    let mut receipt =
+        receipt(engine, root)?.unwrap_or(receipt::Receipt { is_implied, ..Default::default() });
+    receipt.is_implied &= is_implied;
+    receipt.uses_nvidia |= uses_nvidia;
     let (mut backups, mut steps) = (Vec::new(), Vec::new());
     for edit in edits {
         let (path, contents, keys) = match edit {
@@ -63,9 +103,13 @@ pub fn plan_install(
                 }
                 continue;
             }
-            Edit::File(path, contents) => (PathBuf::from(path), contents.into_bytes(), Vec::new()),
+            Edit::File(path, contents) => (path, contents.into_bytes(), Vec::new()),
+            Edit::Launcher(path, launcher, script) => {
+                receipt.launchers.insert(path.clone(), launcher);
+                (path, script.into_bytes(), Vec::new())
+            }
             Edit::Keys(path, values) => {
-                let mut settings = root.settings(path)?;
+                let mut settings = root.settings(&path)?;
                 let differing: Vec<_> = values
                     .into_iter()
                     .filter(|(key, value)| settings.get(key).as_ref() != Some(value))
@@ -78,8 +122,8 @@ pub fn plan_install(
                 differing
                     .iter()
                     .try_for_each(|(key, value)| settings.set(key, Some(value)))
-                    .with_context(|| path.to_owned())?;
-                (path.into(), settings.to_bytes(), before)
+                    .with_context(|| path.display().to_string())?;
+                (path, settings.to_bytes(), before)
             }
         };
         let old = root.read(&path)?;
@@ -102,7 +146,12 @@ pub fn plan_install(
             .filter(|(key, _)| changed.keys.iter().all(|(known, _)| known != key))
             .collect();
         changed.keys.extend(new_keys);
-        steps.push(Step { path, action: Action::Write(contents), is_visible: true });
+        let action = if receipt.launchers.contains_key(&path) {
+            Action::WriteProgram
+        } else {
+            Action::Write
+        };
+        steps.push(Step { path, action: action(contents), is_visible: true });
     }
     for path in steps.iter().map(|step| &step.path).chain([&receipt_path(engine)]) {
         receipt.folders.extend(
@@ -120,45 +169,5 @@ pub fn plan_install(
         action: Action::Write(serde_json::to_vec_pretty(&receipt)?),
         is_visible: false,
     });
-    Ok((backups.into_iter().chain(steps).collect(), notes))
-}
-
-pub fn plan_uninstall(engine: Engine, root: &Root) -> Result<Vec<Step>> {
-    let Some(receipt) = receipt(engine, root)? else { return Ok(Vec::new()) };
-    let (mut steps, mut tidying) = (Vec::new(), Vec::new());
-    for (path, changed) in receipt.files {
-        let backup = path.with_added_extension(BACKUP);
-        let original = if changed.existed { root.read(&backup)? } else { None };
-        tidying.extend(original.is_some().then_some(backup));
-        let Some(now) = root.read(&path)? else { continue };
-        let untouched = changed.written == Some(crate::engine::digest(&now))
-            && original.is_some() == changed.existed;
-        let action = if untouched || changed.keys.is_empty() {
-            original.map_or(Action::Remove, Action::Write)
-        } else {
-            let mut settings = Settings::open(&root.host_path(&path))?;
-            changed.keys.iter().try_for_each(|(key, before)| settings.set(key, before.as_ref()))?;
-            Action::Write(settings.to_bytes())
-        };
-        steps.push(Step { path, action, is_visible: true });
-    }
-    for (link, target) in receipt.links {
-        if root.host_path(&link).read_link().ok() == Some(target)
-            && !shared_with_others(&link, engine, root)
-        {
-            steps.push(Step { path: link, action: Action::Remove, is_visible: true });
-        }
-    }
-    tidying.push(receipt_path(engine));
-    steps.extend(tidying.into_iter().map(|path| Step {
-        path,
-        action: Action::Remove,
-        is_visible: false,
-    }));
-    steps.extend(receipt.folders.into_iter().rev().map(|path| Step {
-        path,
-        action: Action::RemoveIfEmpty,
-        is_visible: false,
-    }));
-    Ok(steps)
+    Ok(Plan { steps: backups.into_iter().chain(steps).collect(), notes, then_nvidia: uses_nvidia })
 }

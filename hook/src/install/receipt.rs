@@ -14,6 +14,15 @@ pub struct Receipt {
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Folders that were created, in order, so that each follows its parent.
     pub folders: BTreeSet<PathBuf>,
+    /// Those of `files` that are launchers.
+    #[serde(default)]
+    pub launchers: BTreeMap<PathBuf, super::launcher::Launcher>,
+    /// Whether the engine has NVIDIA's runtime, under which cudagate was installed with it.
+    #[serde(default)]
+    pub uses_nvidia: bool,
+    /// Whether this installation was made only for the sake of other engines'.
+    #[serde(default)]
+    pub is_implied: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]

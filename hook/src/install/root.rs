@@ -29,7 +29,7 @@ impl Root {
         }
     }
 
-    pub(super) fn settings(&self, path: &str) -> Result<Settings> {
-        Settings::open(&self.host_path(Path::new(path)))
+    pub(super) fn settings(&self, path: impl AsRef<Path>) -> Result<Settings> {
+        Settings::open(&self.host_path(path.as_ref()))
     }
 }

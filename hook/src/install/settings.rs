@@ -40,6 +40,20 @@ impl Settings {
         Ok(Self { tree, style })
     }
 
+    /// What an engine printed.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Ok(Self { tree: Tree::Toml(text.parse()?), style: Style::default() })
+    }
+
+    /// The keys of a table.
+    pub fn keys(&self, key: &[impl AsRef<str>]) -> Vec<String> {
+        self.get(key)
+            .iter()
+            .filter_map(Value::as_object)
+            .flat_map(|table| table.keys().cloned())
+            .collect()
+    }
+
     pub fn get(&self, key: &[impl AsRef<str>]) -> Option<Value> {
         match &self.tree {
             Tree::Json(json, _) => {

@@ -14,6 +14,7 @@ pub struct Step {
 
 pub(super) enum Action {
     Write(Vec<u8>),
+    WriteProgram(Vec<u8>),
     /// A copy of another file, with its mode.
     Copy(PathBuf),
     Link(PathBuf),
@@ -38,6 +39,10 @@ impl Step {
         );
         match &self.action {
             Action::Write(contents) => return files::replace(&path, contents, Lifetime::Lasting),
+            Action::WriteProgram(contents) => {
+                files::replace(&path, contents, Lifetime::Lasting)?;
+                std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            }
             Action::Copy(original) => std::fs::copy(root.host_path(original), &path)
                 .and_then(|_| std::fs::File::open(&path)?.sync_all()),
             Action::Link(target) => files::create_folders(folder).and_then(|()| {
@@ -64,7 +69,7 @@ impl Step {
     pub fn diff(&self, root: &Root) -> String {
         let name = self.path.display().to_string();
         match &self.action {
-            Action::Write(new) => {
+            Action::Write(new) | Action::WriteProgram(new) => {
                 let old = root.read(&self.path).ok().flatten().unwrap_or_default();
                 let (old, new) = (String::from_utf8_lossy(&old), String::from_utf8_lossy(new));
                 similar::TextDiff::from_lines(&*old, &*new)

@@ -10,6 +10,7 @@ use crate::host::Node;
 use anyhow::{Result, ensure};
 use cudagate_sdk::{Capability, DeviceNode};
 use serde::Serialize;
+use std::path::{Path, PathBuf};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,8 +39,11 @@ struct Edits {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct NodeEdit {
     path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_path: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -50,11 +54,12 @@ struct HookEdit {
     hook: oci_spec::runtime::Hook,
 }
 
-fn edits(nodes: &[DeviceNode]) -> Edits {
-    Edits {
-        device_nodes: nodes.iter().map(|node| NodeEdit { path: node.path.clone() }).collect(),
-        ..Edits::default()
-    }
+fn edits(node: &Node, devices: &[DeviceNode]) -> Edits {
+    let edit = |DeviceNode { path, .. }: &DeviceNode| NodeEdit {
+        host_path: node.driver_files.device(path).filter(|place| place != Path::new(path)),
+        path: path.clone(),
+    };
+    Edits { device_nodes: devices.iter().map(edit).collect(), ..Edits::default() }
 }
 
 pub fn generate(file: &ConfigFile, node: &Node, kind: &str) -> Result<Specification> {
@@ -76,24 +81,24 @@ pub fn generate(file: &ConfigFile, node: &Node, kind: &str) -> Result<Specificat
     let (mut devices, mut all) = (Vec::new(), Vec::new());
     for gpu in &node.host.gpus {
         for mig in [None].into_iter().chain(gpu.mig_devices.iter().map(Some)) {
-            let nodes = devices::gpu_nodes(gpu, mig, true)?;
+            let nodes = devices::gpu_nodes(node, gpu, mig, true)?;
             let names = mig.map_or([gpu.index.to_string(), gpu.uuid.clone()], |mig| {
                 [format!("{}:{}", gpu.index, mig.index), mig.uuid.clone()]
             });
-            devices.extend(names.map(|name| Device { name, container_edits: edits(&nodes) }));
+            devices.extend(names.map(|name| Device { name, container_edits: edits(node, &nodes) }));
             all.extend(nodes);
         }
     }
     all.sort_by(|a, b| a.path.cmp(&b.path));
     all.dedup();
-    devices.push(Device { name: "all".into(), container_edits: edits(&all) });
+    devices.push(Device { name: "all".into(), container_edits: edits(node, &all) });
 
     let hook_name = HookStage::CreateRuntime.key();
     let container_edits = Edits {
         // Otherwise a runtime that serves the variable would add the GPUs that the image asks for.
         env: vec!["NVIDIA_VISIBLE_DEVICES=void"],
         hooks: vec![HookEdit { hook_name, hook: hook_entry(file, hook_name, &[GPU_FLAG])? }],
-        ..edits(&devices::control_nodes(node, &[Capability::Compute, Capability::Display]))
+        ..edits(node, &devices::control_nodes(node, &[Capability::Compute, Capability::Display]))
     };
     // 0.5.0 is the first version in which a device's name may begin with a digit.
     Ok(Specification { cdi_version: "0.5.0", kind: kind.to_owned(), devices, container_edits })

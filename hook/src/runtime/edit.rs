@@ -1,14 +1,20 @@
 //! Edits an OCI configuration as JSON, so that fields from any version of the specification survive.
 
-use crate::container::{HookEntry, HookStage};
+use crate::container::{HookEntry, HookStage, Spec};
+use crate::host::kernel;
 use anyhow::{Context, Result};
 use cudagate_sdk::DeviceNode;
 use oci_spec::runtime::Hook;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 pub struct Draft(Value);
+
+fn rule(major: Value, minor: Value) -> Value {
+    json!({ "allow": true, "type": "c", "major": major, "minor": minor, "access": "rwm" })
+}
 
 impl Draft {
     pub fn parse(json: &str) -> Result<Self> {
@@ -45,21 +51,79 @@ impl Draft {
     }
 
     /// With the rule in the configuration, the runtime and systemd keep it across reloads.
-    pub fn add_device(&mut self, node: &DeviceNode) -> Result<()> {
-        let (mode, gid) = std::fs::metadata(&node.path)
-            .map_or((0o666, 0), |host| (host.mode() & 0o777, host.gid()));
-        let gid = if mode & 0o006 == 0o006 { 0 } else { gid };
-        let devices = self.list(&["linux", "devices"])?;
-        devices.retain(|device| device["path"] != node.path.as_str());
-        devices.push(json!({ "path": node.path, "type": "c", "major": node.major, "minor": node.minor, "fileMode": mode, "uid": 0, "gid": gid }));
-        // A rootless container has no device cgroup, and a rule would make the runtime look for one.
+    /// `source` is the host's node, if it has one.
+    pub fn add_device(
+        &mut self,
+        node: &DeviceNode,
+        source: Option<&Path>,
+        spec: &Spec,
+        add_group: bool,
+    ) -> Result<()> {
+        let host = source.and_then(|source| source.metadata().ok());
+        let (mode, group) = host.map_or((0o666, 0), |host| (host.mode() & 0o777, host.gid()));
+        let is_real_root = crate::trust::host_uid() == 0;
+        // In a user namespace the runtime binds the host's node, and looks for it at the same path.
+        let is_bound = !is_real_root || spec.has_user_namespace();
+        match source.filter(|source| is_bound && *source != Path::new(&node.path)) {
+            Some(source) => self.list(&["mounts"])?.push(
+                json!({ "destination": node.path, "source": source, "type": "bind", "options": ["bind", "nosuid", "noexec"] }),
+            ),
+            None => {
+                // As under CDI, a node that is not open to all belongs to the container's user.
+                let is_open = mode & 0o006 == 0o006;
+                let user = if is_open || is_bound { Default::default() } else { spec.user() };
+                let gid = if is_open || group == 0 { user.gid } else { group };
+                self.list(&["linux", "devices"])?.push(
+                    json!({ "path": node.path, "type": "c", "major": node.major, "minor": node.minor, "fileMode": mode, "uid": user.uid, "gid": gid }),
+                );
+                if add_group && !is_open && !is_bound && group != 0 {
+                    self.add_once(&["process", "user", "additionalGids"], group.into())?;
+                }
+            }
+        }
+        self.allow_device(node)
+    }
+
+    /// A rootless container has no device cgroup, and a rule would make the runtime look for one.
+    pub fn allow_device(&mut self, node: &DeviceNode) -> Result<()> {
         if crate::trust::host_uid() == 0 || self.0["linux"]["resources"]["devices"].is_array() {
-            let rule = json!({ "allow": true, "type": "c", "major": node.major, "minor": node.minor, "access": "rwm" });
-            let rules = self.list(&["linux", "resources", "devices"])?;
-            rules.retain(|known| *known != rule);
-            rules.push(rule);
+            self.add_once(
+                &["linux", "resources", "devices"],
+                rule(node.major.into(), node.minor.into()),
+            )?;
         }
         Ok(())
+    }
+
+    fn add_once(&mut self, keys: &[&str], item: Value) -> Result<()> {
+        let list = self.list(keys)?;
+        list.retain(|known| *known != item);
+        list.push(item);
+        Ok(())
+    }
+
+    fn retain(&mut self, pointer: &str, keep: impl FnMut(&Value) -> bool) {
+        if let Some(Value::Array(items)) = self.0.pointer_mut(pointer) {
+            items.retain(keep);
+        }
+    }
+
+    /// Takes back what [`add_device`](Self::add_device) did for a path.
+    pub fn remove_device(&mut self, path: &str) {
+        let mut rules = Vec::new();
+        self.retain("/linux/devices", |device| {
+            let is_this = device["path"] == path;
+            rules.extend(is_this.then(|| rule(device["major"].clone(), device["minor"].clone())));
+            !is_this
+        });
+        self.retain("/mounts", |mount| {
+            let is_this = mount["destination"] == path;
+            let source = mount["source"].as_str().filter(|_| is_this);
+            let numbers = source.and_then(|source| kernel::node_numbers(Path::new(source)));
+            rules.extend(numbers.map(|(major, minor)| rule(major.into(), minor.into())));
+            !is_this
+        });
+        self.retain("/linux/resources/devices", |known| !rules.contains(known));
     }
 
     /// Takes out every entry that runs cudagate.
@@ -69,11 +133,7 @@ impl Draft {
                 Hook::deserialize(hook)
                     .is_ok_and(|hook| HookEntry { stage, hook: &hook }.is_cudagate())
             };
-            if let Some(Value::Array(hooks)) =
-                self.0.pointer_mut(&format!("/hooks/{}", stage.key()))
-            {
-                hooks.retain(|hook| !is_own(hook));
-            }
+            self.retain(&format!("/hooks/{}", stage.key()), |hook| !is_own(hook));
         }
     }
 

@@ -1,15 +1,18 @@
 //! The ways in: the OCI hook, the runtime wrapper, podman's precreate stage and CDI.
 
+mod allotment;
 pub mod cdi;
 pub mod devices;
 mod edit;
+pub mod features;
+mod handover;
 pub mod hook;
 mod notify;
 pub mod toolkit;
 pub mod variables;
 pub mod wrapper;
 
-use crate::config::{ConfigFile, Mode};
+use crate::config::{Config, ConfigFile, Mode};
 use crate::container::HookStage;
 use crate::pipeline::Site;
 use anyhow::{Context, Result};
@@ -37,15 +40,17 @@ pub fn hook_entry(config: &ConfigFile, stage: &str, flags: &[&str]) -> Result<Ho
     Ok(hook)
 }
 
+/// The configuration, or what can be saved of a broken one and what is wrong with it.
+fn open_config(file: &ConfigFile) -> (Config, Option<anyhow::Error>) {
+    file.load().map_or_else(|error| (file.salvage(), Some(error)), |config| (config, None))
+}
+
 /// A broken configuration stops a GPU container only while it says to enforce. Otherwise the
 /// container gets its driver, and the second value says what is wrong.
 fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
-    match file.load() {
-        Ok(config) => Ok((Site::new(config), None)),
-        Err(error) => match file.salvage() {
-            config if config.mode == Mode::Enforce => Err(error),
-            config => Ok((Site::new(config), Some(error))),
-        },
+    match open_config(file) {
+        (config, Some(error)) if config.mode == Mode::Enforce => Err(error),
+        (config, broken) => Ok((Site::new(config), broken)),
     }
 }
 
@@ -54,5 +59,10 @@ fn last_stage(spec: &crate::container::Spec) -> HookStage {
     // createRuntime is better where it will do: the hook keeps the host's user and cgroup.
     let late =
         spec.hooks().any(|entry| entry.stage == HookStage::CreateContainer && !entry.is_cudagate());
-    if late { HookStage::CreateContainer } else { HookStage::CreateRuntime }
+    // A user who is not root may enter no mount namespace from outside its user namespace.
+    if late || !rustix::process::geteuid().is_root() {
+        HookStage::CreateContainer
+    } else {
+        HookStage::CreateRuntime
+    }
 }

@@ -9,19 +9,14 @@ fn decide(input: &Input, _: &NoSettings) -> Decision {
     if input.host.described {
         return Decision::allow();
     }
-    let computes = input.container.computes();
+
     // Later faults follow from earlier ones, so only the first is worth reading.
     let checks = [no_driver, mismatch, stale_mounts, uvm, mig, no_gpu, cuda_init];
     match checks.iter().find_map(|check| check(input)) {
-        Some(finding) if computes && !asks_for_no_gpu(input) => finding.node_fault().into(),
+        Some(finding) if input.needs_working_gpu() => finding.node_fault().into(),
         Some(finding) => Finding { severity: Severity::Warn, ..finding.node_fault() }.into(),
         None => nvml(&input.host).into_iter().collect(),
     }
-}
-
-/// `NVIDIA_VISIBLE_DEVICES=none`: the driver's files and no GPU.
-fn asks_for_no_gpu(input: &Input) -> bool {
-    input.container.gpus.is_empty() && input.env("NVIDIA_VISIBLE_DEVICES") == Some("none")
 }
 
 fn no_driver(input: &Input) -> Option<Finding> {
@@ -114,7 +109,7 @@ fn uvm(input: &Input) -> Option<Finding> {
             "the node has no /dev/nvidia-uvm, and CUDA needs it",
             "run `nvidia-modprobe -u -c 0`",
         ),
-        None if !input.container.computes() || asks_for_no_gpu(input) => None,
+        None if !input.needs_working_gpu() => None,
         None => missing(
             "the container gets a GPU but not /dev/nvidia-uvm, and CUDA needs it",
             "add that device to the container, or generate the CDI file again",

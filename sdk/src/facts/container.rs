@@ -11,6 +11,10 @@ pub struct Container {
     pub image: Option<String>,
     /// The first argument. The others are withheld, since they may hold secrets.
     pub program: Option<String>,
+    /// The file names of the programs that the arguments run, behind launchers and `sh -c`.
+    pub commands: Vec<String>,
+    /// Whether it has `CAP_SYS_ADMIN`.
+    pub privileged: bool,
     /// The variables on the allow-list.
     pub env: BTreeMap<String, String>,
     /// The annotations on the allow-list.
@@ -21,7 +25,7 @@ pub struct Container {
     pub devices: Option<Vec<DeviceNode>>,
     /// Where the engine mounts things, as paths in the container.
     pub mounts: Vec<String>,
-    /// What `NVIDIA_DRIVER_CAPABILITIES` asks for.
+    /// What `NVIDIA_DRIVER_CAPABILITIES` asks for, of what the site supports.
     pub capabilities: Vec<Capability>,
     pub read_only: bool,
     /// True if the site's NVIDIA toolkit configuration has `disable-require = true`.
@@ -53,19 +57,45 @@ pub enum Capability {
     Unknown,
 }
 
+/// The driver's, the container toolkit's and the GPU operator's programs.
+const NODE_TOOLS: [&str; 20] = [
+    "nvidia-smi",
+    "nvidia-debugdump",
+    "nvidia-persistenced",
+    "nvidia-modprobe",
+    "nvidia-mig-parted",
+    "nvidia-mig-manager",
+    "nvidia-bug-report.sh",
+    "nvidia-validator",
+    "nvidia-ctk",
+    "nvidia-ctk-installer",
+    "nvidia-toolkit",
+    "nvidia-imex",
+    "nvidia-imex-ctl",
+    "nv-fabricmanager",
+    "nv-hostengine",
+    "dcgmi",
+    "dcgm-exporter",
+    "driver-manager",
+    "nvidia-device-plugin",
+    "gpu-feature-discovery",
+];
+
+/// What a shell line has around such a tool.
+const SHELL_HELPERS: [&str; 22] = [
+    ":", "[", "[[", "test", "true", "false", "set", "export", "cd", "exit", "echo", "printf",
+    "sleep", "cat", "grep", "tee", "head", "tail", "ls", "touch", "mkdir", "rm",
+];
+
 impl Container {
     /// Whether the container is there to run CUDA, and not to look at or mend the node.
     pub fn computes(&self) -> bool {
-        const NODE_TOOLS: [&str; 7] = [
-            "nvidia-smi",
-            "nvidia-debugdump",
-            "nvidia-persistenced",
-            "nvidia-modprobe",
-            "nvidia-mig-parted",
-            "nvidia-mig-manager",
-            "nvidia-bug-report.sh",
-        ];
         let program = self.program.as_deref().map_or("", super::file_name);
-        self.capabilities.contains(&Capability::Compute) && !NODE_TOOLS.contains(&program)
+        let commands = self.commands.iter().map(String::as_str);
+        let mut work = commands.filter(|name| !SHELL_HELPERS.contains(name)).peekable();
+        let only_tools = work.peek().is_some() && work.all(|name| NODE_TOOLS.contains(&name));
+        self.capabilities.contains(&Capability::Compute)
+            && !NODE_TOOLS.contains(&program)
+            && !only_tools
     }
 }

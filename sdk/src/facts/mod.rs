@@ -67,6 +67,18 @@ impl Input {
         self.host.gpus.iter().filter(|gpu| self.container.gpus.contains(&gpu.index))
     }
 
+    /// Whether the container is useless on a broken node. A privileged one with no CUDA code is
+    /// taken for a node tool, whatever script starts it.
+    pub fn needs_working_gpu(&self) -> bool {
+        let no_gpu_asked = self.container.gpus.is_empty()
+            && self
+                .env("NVIDIA_VISIBLE_DEVICES")
+                .is_some_and(|list| list.eq_ignore_ascii_case("none"));
+        let administers =
+            || self.container.privileged && crate::cuda::workloads(&self.image).is_empty();
+        self.container.computes() && !no_gpu_asked && !administers()
+    }
+
     /// A variable of the container, if it is set and on the allow-list.
     pub fn env(&self, name: &str) -> Option<&str> {
         self.container.env.get(name).map(String::as_str)

@@ -45,6 +45,10 @@ impl Mounter<'_> {
     /// Makes sure that a mount on `point` stays in this namespace.
     pub(super) fn contain(&self, point: &OwnedFd) -> Result<()> {
         ensure!(!mounts::is_kernel_filesystem(point), "it is in /proc, /sys or the like");
+        self.stop_propagation(point)
+    }
+
+    pub(super) fn stop_propagation(&self, point: &OwnedFd) -> Result<()> {
         let id = mount_id(point).context("it is on no mount")?;
         match self.reader.mounts.find(id) {
             Some(mount) if mount.shared && id == self.root_mount => {

@@ -155,6 +155,18 @@ impl<'a> Mounter<'a> {
         )
     }
 
+    /// Mounts over a file in the container's `/proc`, if it is there and no link leads to it.
+    pub fn mask(&self, path: &ImagePath, contents: &[u8]) -> Result<()> {
+        if self.view.file(path.as_bytes()).is_none_or(|entry| entry.path != *path) {
+            return Ok(());
+        }
+        let (staged, (folder, name)) = (self.stage(path.name(), contents)?, self.existing(path)?);
+        let spot = Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) };
+        let point = spot.open()?;
+        self.stop_propagation(&point)?;
+        Ok(bind::bind(&staged, spot, &point, Access::ReadOnly)?)
+    }
+
     fn bind(&self, source: &OwnedFd, spot: Spot<'_>, access: Access) -> Result<()> {
         let point = spot.open()?;
         self.contain(&point)?;

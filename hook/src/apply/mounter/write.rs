@@ -18,17 +18,40 @@ impl Mounter<'_> {
         Ok(write_new(Spot { folder: self.work().as_fd(), name: OsStr::new(name) }, contents)?)
     }
 
+    /// Makes a link in the work folder, unless there is one.
+    pub fn stage_link(&self, name: &str, target: &ImagePath) -> Result<()> {
+        match rustix::fs::symlinkat(OsStr::from_bytes(target.as_bytes()), self.work(), name) {
+            Err(Errno::EXIST) => Ok(()),
+            result => Ok(result?),
+        }
+    }
+
+    /// A folder that can be written, created if it is missing.
+    fn writable_folder(&mut self, path: &ImagePath) -> Result<Option<Rc<OwnedFd>>> {
+        Ok(Some(match self.view.walk(self.view.top(), path.as_bytes()) {
+            Some(Found::Folder(folder)) if self.can_create_in(&folder) => self.fd(&folder)?,
+            Some(Found::Missing(above, _)) if self.can_create_in(&above) => {
+                let (above, name) = self.mount_point(path, true)?;
+                Rc::new(Spot { folder: above.as_fd(), name: OsStr::from_bytes(&name) }.open()?)
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Makes a link, unless the name is taken. Returns false where nothing can be written. Unlike
+    /// a mount point, a link that is committed with the container is no empty file to trip over.
+    pub fn link(&mut self, path: &ImagePath, target: &[u8]) -> Result<bool> {
+        let Some(folder) = self.writable_folder(&path.parent())? else { return Ok(false) };
+        match rustix::fs::symlinkat(OsStr::from_bytes(target), &*folder, path.name_os()) {
+            Ok(()) | Err(Errno::EXIST) => Ok(true),
+            Err(error) => Err(error).with_context(|| format!("cannot make {path}")),
+        }
+    }
+
     /// Replaces a file by rename, so that the workload can replace it again. A link of that name is
     /// replaced and not followed. Returns false where nothing can be written.
     pub fn replace(&mut self, path: &ImagePath, contents: &[u8]) -> Result<bool> {
-        let folder = match self.view.walk(self.view.top(), path.parent().as_bytes()) {
-            Some(Found::Folder(folder)) if self.can_create_in(&folder) => self.fd(&folder)?,
-            Some(Found::Missing(above, _)) if self.can_create_in(&above) => {
-                let (above, name) = self.mount_point(&path.parent(), true)?;
-                Rc::new(Spot { folder: above.as_fd(), name: OsStr::from_bytes(&name) }.open()?)
-            }
-            _ => return Ok(false),
-        };
+        let Some(folder) = self.writable_folder(&path.parent())? else { return Ok(false) };
         // Containers can share one root filesystem.
         let temporary = format!(
             ".cudagate-{}-{}",

@@ -4,7 +4,7 @@
 use super::Options;
 use crate::apply::namespace::{self, Owner};
 use crate::container::gpus::{self, Evidence};
-use crate::container::{HookEntry, HookStage, Spec};
+use crate::container::{GpuList, HookEntry, HookStage, Spec};
 use crate::image::ImageRoot;
 use crate::runtime::notify;
 use anyhow::{Context, Result};
@@ -70,8 +70,7 @@ pub fn arrive(options: Options) -> Result<Option<(Arrival, ImageRoot)>> {
             nodes.push(present);
         }
     }
-    let asks_for_none =
-        || spec.env().visible_devices().is_some_and(|items| items.contains(&"none"));
+    let asks_for_none = || spec.env().visible_devices() == Some(GpuList::None);
     let gets_driver = nodes.iter().any(gpus::is_gpu) || (!nodes.is_empty() && asks_for_none());
     if needs_proof && !gets_driver {
         return Ok(None);

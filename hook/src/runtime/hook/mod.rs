@@ -2,6 +2,9 @@
 
 mod arrival;
 mod own_findings;
+mod requests;
+
+pub use requests::not_served;
 
 use super::{devices, notify, open_site};
 use crate::apply;
@@ -11,7 +14,7 @@ use crate::container::{Container, HookStage};
 use crate::host::Node;
 use crate::image::Reader;
 use crate::pipeline::{Gathered, Site};
-use crate::plan::{Panel, Plan, Reported, Sources};
+use crate::plan::{Panel, Plan, Reported, Sources, Verdict};
 use crate::record::{self, Record, Step, Stopwatch};
 use anyhow::Result;
 use arrival::Arrival;
@@ -79,31 +82,51 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     if enforcing {
         own_findings::add(&mut record, &container, toolkit_follows);
     }
+    let has_toolkit = spec.hooks().any(|entry| entry.is_legacy_toolkit());
+    let capabilities = site.capabilities(&container.process.env, has_toolkit);
     let target = apply::Target {
         spec: &spec,
         process: &container.process,
-        capabilities: &record.input.container.capabilities,
+        capabilities: &capabilities,
+        devices: container.devices.as_deref().unwrap_or_default(),
         inspection: &inspection,
         node: &node,
         owner,
         hooks_follow,
         toolkit_follows,
     };
-    let (result, overlooked) = match plan {
-        Ok(Some(plan)) if enforcing => {
-            (apply::apply(&plan, &target).map(|()| Start::Proceeds), None)
+    // NVIDIA's legacy hook serves these itself, and fails where it cannot.
+    let mut shortfalls = match has_toolkit {
+        true => Vec::new(),
+        false => {
+            requests::unserved(&spec, &site, &node, &inspection.loader.reader.root, &capabilities)
         }
-        Ok(None) if enforcing => (Ok(Start::Refused(record.outcome.refusal())), None),
-        Err(error) if enforcing => (Err(error), None),
-        // Audit and off stop nothing, and still leave a working GPU.
-        plan => (Ok(Start::Proceeds), apply::apply(&Plan::default(), &target).err().or(plan.err())),
     };
+    let mut carry_out =
+        |plan: &Plan| apply::apply(plan, &target).map(|left_out| shortfalls.extend(left_out));
+    let (result, overlooked) = match (plan, requests::check_gpus(&spec, &node, &record.input)) {
+        (Ok(None), _) if enforcing => (Ok(Start::Refused(record.outcome.refusal())), None),
+        (_, Err(error)) => {
+            record.outcome.verdict = Verdict::Reject;
+            (Err(error), None)
+        }
+        (Ok(Some(plan)), _) if enforcing => (carry_out(&plan).map(|()| Start::Proceeds), None),
+        (Err(error), _) if enforcing => (Err(error), None),
+        // Audit and off stop nothing, and still leave a working GPU.
+        (plan, _) => (Ok(Start::Proceeds), carry_out(&Plan::default()).err().or(plan.err())),
+    };
+    record
+        .outcome
+        .findings
+        .extend(shortfalls.into_iter().map(|finding| Reported::new(SELF, finding)));
     inspection.loader.reader.save();
     clock.lap(Step::Apply);
 
-    if enforcing && site.config.warn_in_container && matches!(result, Ok(Start::Proceeds)) {
-        let warnings =
-            record.outcome.at(Severity::Warn).filter(|reported| reported.audited.is_none());
+    if site.config.warn_in_container && matches!(result, Ok(Start::Proceeds)) {
+        let holds = |reported: &&Reported| {
+            reported.policy == SELF || (enforcing && reported.audited.is_none())
+        };
+        let warnings = record.outcome.at(Severity::Warn).filter(holds);
         notify::warn(pid, warnings.map(Reported::headline));
     }
     if site.config.mode != Mode::Off {

@@ -1,79 +1,160 @@
 //! What the wrapper changes in a container's configuration.
 
-use super::option;
-use crate::config::{Config, ConfigFile, Mode, PolicyConfig};
+use super::{Options, option, stale};
+use crate::config::{Config, ConfigFile, GpusFromVariable, Mode, PolicyConfig};
 use crate::container::gpus::{self, Evidence};
-use crate::container::{HookEntry, Spec, capabilities};
+use crate::container::{GpuList, Spec};
 use crate::files::{self, Lifetime};
+use crate::host::Node;
+use crate::pipeline::Site;
+use crate::plan::Reported;
+use crate::runtime::allotment::{self, Allotment};
 use crate::runtime::edit::Draft;
-use crate::runtime::hook::{GPU_FLAG, LIFTED_FLAG};
-use crate::runtime::toolkit::ToolkitConfig;
-use crate::runtime::{LEGACY_HOOK, devices, hook_entry, last_stage, open_site, variables};
+use crate::runtime::handover::Handover;
+use crate::runtime::hook::{GPU_FLAG, LIFTED_FLAG, not_served};
+use crate::runtime::toolkit::{self, ToolkitConfig};
+use crate::runtime::{devices, features, hook_entry, last_stage, open_config, variables};
 use anyhow::{Context, Result};
+use cudagate_sdk::DeviceNode;
 use std::path::Path;
 
-/// `options` are those of `create` or `run`.
-pub fn prepare(file: &ConfigFile, options: &[&str]) -> Result<()> {
-    let bundle = option(options, &["--bundle", "-bundle", "-b"]).filter(|path| !path.is_empty());
+/// `arguments` are those of `create` or `run`.
+pub fn prepare(file: &ConfigFile, options: &Options, arguments: &[&str]) -> Result<()> {
+    let bundle = option(arguments, &["--bundle", "-bundle", "-b"]).filter(|path| !path.is_empty());
     let bundle = Path::new(bundle.unwrap_or("."));
     let path = bundle.join("config.json");
     // What is wrong with a bundle, the real runtime says best.
     let Ok(json) = crate::text::read(&path) else { return Ok(()) };
     let spec = Spec::parse(&json, bundle)
         .with_context(|| format!("{} is not an OCI runtime configuration", path.display()))?;
-    match edit(file, &spec, &json, options.last().copied())? {
+    stale::check(&spec)?;
+    match edit(file, options, spec, &json, arguments.last().copied())? {
         Some(edited) if edited != json => files::replace(&path, edited.as_bytes(), Lifetime::Brief),
         _ => Ok(()),
     }
 }
 
 /// `None` for a container that has nothing to do with GPUs.
-fn edit(file: &ConfigFile, spec: &Spec, json: &str, id: Option<&str>) -> Result<Option<String>> {
-    let (may_ask, evidence) = (devices::may_ask(spec), gpus::evidence(spec));
+fn edit(
+    file: &ConfigFile,
+    options: &Options,
+    mut spec: Spec,
+    json: &str,
+    id: Option<&str>,
+) -> Result<Option<String>> {
+    let earlier = Handover::find(&spec);
     let own_entry =
         |flag| spec.hooks().any(|entry| entry.has_argument(flag) && entry.is_cudagate());
-    // `docker run --gpus 0` asks for none, and still adds the hook that cudagate stands in for.
-    let is_stand_in =
-        |entry: HookEntry<'_>| files::name(entry.hook.path()) == LEGACY_HOOK && entry.is_cudagate();
-    if !may_ask
-        && evidence == Evidence::None
-        && !own_entry(GPU_FLAG)
-        && !spec.hooks().any(is_stand_in)
-    {
+    let (by_cdi, lifted) = (own_entry(GPU_FLAG) && earlier.is_none(), own_entry(LIFTED_FLAG));
+    let by_docker = spec.hooks().any(|entry| entry.is_stand_in())
+        || earlier.as_ref().is_some_and(|earlier| earlier.by_docker);
+    let has_toolkit = spec.hooks().any(|entry| entry.is_legacy_toolkit());
+
+    // A broken file of NVIDIA's stops only the containers whose request it would have decided.
+    let toolkit = ToolkitConfig::load();
+    let may_ask = allotment::may_ask(&spec, toolkit.as_ref().unwrap_or(&ToolkitConfig::default()));
+    let is_known = by_cdi || by_docker || earlier.is_some();
+    if !may_ask && !is_known && gpus::evidence(&spec) == Evidence::None {
         return Ok(None);
     }
-
     let mut draft = Draft::parse(json)?;
     draft.remove_own_hooks();
-    let has_toolkit = spec.hooks().any(|entry| entry.is_legacy_toolkit());
-    let request = if may_ask && !has_toolkit {
-        devices::request(spec, &ToolkitConfig::load()?)
-    } else {
-        None
+    if let Some(earlier) = &earlier {
+        earlier.added.iter().for_each(|path| draft.remove_device(path));
+        spec = Spec::parse(&draft.to_json(), &spec.bundle)?;
+    }
+
+    let (config, broken) = open_config(file);
+    let from_variable =
+        config.gpus_from_variable.unwrap_or(GpusFromVariable::Switch(!options.allotted_only));
+    let (toolkit, unreadable) = match toolkit {
+        Ok(toolkit) => (toolkit, None),
+        Err(error) => (ToolkitConfig::default(), Some(error)),
     };
-    let mut flags = Vec::from_iter((request.is_some() || own_entry(GPU_FLAG)).then_some(GPU_FLAG));
+    let allotment = match () {
+        () if has_toolkit => Allotment::default(),
+        () if by_docker => Allotment::by_docker(&spec, id),
+        () => Allotment::find(&spec, &toolkit, from_variable),
+    };
+    if let Some(error) = unreadable.filter(|_| allotment.gpus.is_some()) {
+        return Err(error);
+    }
+    if let Some(why) = allotment.left_out.filter(|_| config.warn_in_container) {
+        super::warn(&Reported::new(crate::runtime::hook::SELF, not_served(why)).headline());
+    }
+
+    let evidence = gpus::evidence(&spec);
+    let mut flags = Vec::from_iter((allotment.gpus.is_some() || by_cdi).then_some(GPU_FLAG));
+    let mut handover = Handover { by_docker, ..Handover::default() };
     if !flags.is_empty() || evidence == Evidence::Certain || (may_ask && has_toolkit) {
-        let (site, _) = open_site(file)?;
+        if let Some(error) = broken.filter(|_| config.mode == Mode::Enforce) {
+            return Err(error);
+        }
+        let site = Site::beside(config, toolkit);
         // Also when no node is wanted: at createContainer the hook could see only some GPUs.
         let node = site.probe();
-        if let Some(items) = request {
-            let nodes = devices::nodes(&items, &node, &capabilities(&spec.env()))?;
-            nodes.iter().try_for_each(|device| draft.add_device(device))?;
+        if let Some(list) = allotment.gpus {
+            handover.added = add_devices(&list, &site, &node, &spec, &mut draft)?;
+            let is_sure = !node.host.gpus.is_empty() && !node.host.nvml.went_wrong();
+            handover.unconfirmed = Some(list).filter(|list| !is_sure && *list != GpuList::None);
         }
         if site.config.may_set_variables() {
             variables::set(&site, &Spec::parse(&draft.to_json(), &spec.bundle)?, id, &mut draft);
         }
-        if own_entry(LIFTED_FLAG) {
+        if lifted {
             flags.push(LIFTED_FLAG);
         } else if has_toolkit && checks_declarations(&site.config) {
             // NVIDIA's hook would refuse an image for which cudagate has compat.
             draft.append_variable("NVIDIA_DISABLE_REQUIRE", "true")?;
             flags.push(LIFTED_FLAG);
         }
+    } else if evidence == Evidence::None && !by_docker {
+        return Ok(earlier.map(|_| draft.to_json()));
     }
-    let stage = last_stage(spec);
-    draft.add_hook(stage, &hook_entry(file, stage.key(), &flags)?)?;
+
+    let stage = last_stage(&spec);
+    let mut hook = hook_entry(file, stage.key(), &flags)?;
+    let named =
+        toolkit::named_path().map(|path| format!("{}={}", toolkit::PATH_VARIABLE, path.display()));
+    hook.env_mut()
+        .get_or_insert_default()
+        .extend(named.into_iter().chain([handover.to_variable()]));
+    draft.add_hook(stage, &hook)?;
     Ok(Some(draft.to_json()))
+}
+
+/// Returns the paths of the nodes that the engine had not listed.
+fn add_devices(
+    list: &GpuList,
+    site: &Site,
+    node: &Node,
+    spec: &Spec,
+    draft: &mut Draft,
+) -> Result<Vec<String>> {
+    let gpus = devices::nodes(list, node, &site.capabilities(&spec.env(), false))?;
+    let others = features::requests(spec, &site.toolkit, node)
+        .into_iter()
+        .flat_map(|request| request.nodes.unwrap_or_default());
+    let is_closed = |device: &DeviceNode| {
+        !spec.gets_every_device()
+            && spec.allowed_numbers().all(|numbers| numbers != (device.major, device.minor))
+    };
+    gpus::listed_nodes(spec)
+        .into_iter()
+        .filter(is_closed)
+        .try_for_each(|device| draft.allow_device(&device))?;
+    let mut added = Vec::new();
+    for device in gpus.into_iter().chain(others) {
+        let path = Path::new(&device.path);
+        let is_listed = spec.linux.devices.iter().any(|listed| listed.path() == path)
+            || spec.mounts.iter().any(|mount| mount.destination() == path);
+        if !is_listed && !added.contains(&device.path) {
+            let source = node.driver_files.device(&device.path);
+            draft.add_device(&device, source.as_deref(), spec, site.toolkit.add_device_groups)?;
+            added.push(device.path);
+        }
+    }
+    Ok(added)
 }
 
 fn checks_declarations(config: &Config) -> bool {

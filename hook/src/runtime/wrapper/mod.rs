@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bundle;
+mod stale;
 
 pub use arguments::option;
 
@@ -12,16 +13,32 @@ use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+// What the scripts that `install` writes tell the wrapper.
+#[derive(Debug, Default, clap::Args)]
+pub struct Options {
+    /// The real runtime [default: `runtime` in the configuration, else runc or crun]
+    #[arg(long, value_name = "PROGRAM")]
+    pub real: Option<PathBuf>,
+    /// Give no GPU for NVIDIA_VISIBLE_DEVICES alone, unless gpus-from-variable is set
+    #[arg(long)]
+    pub allotted_only: bool,
+}
+
+/// The wrapper's standard error becomes the container's.
+fn warn(line: &str) {
+    _ = writeln!(std::io::stderr(), "cudagate: {line}");
+}
 
 /// Returns only on failure, which it has reported.
-pub fn run(file: &ConfigFile, arguments: &[OsString]) {
+pub fn run(file: &ConfigFile, options: &Options, arguments: &[OsString]) {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_str().unwrap_or("")).collect();
     let prepared = match arguments::from_verb(&words) {
-        ["create" | "run", options @ ..] => bundle::prepare(file, options),
+        ["create" | "run", rest @ ..] => bundle::prepare(file, options, rest),
         _ => Ok(()),
     };
-    let error = match prepared.and_then(|()| real_runtime(file)) {
+    let error = match prepared.and_then(|()| real_runtime(file, options.real.as_deref())) {
         Ok(runtime) => {
             anyhow::Error::from(std::process::Command::new(&runtime).args(arguments).exec())
                 .context(format!("cannot run {}", runtime.display()))
@@ -41,9 +58,9 @@ pub fn run(file: &ConfigFile, arguments: &[OsString]) {
 }
 
 /// It has to be found for every verb and every container, whatever is wrong with the configuration.
-pub fn real_runtime(file: &ConfigFile) -> Result<PathBuf> {
+pub fn real_runtime(file: &ConfigFile, named: Option<&Path>) -> Result<PathBuf> {
     let is_other = |path: &PathBuf| !files::is_this_program(path);
-    match file.salvage().runtime {
+    match named.map(Path::to_owned).or_else(|| file.salvage().runtime) {
         Some(path) if path.is_absolute() => {
             Some(path).filter(is_other).context("`runtime` in the configuration is cudagate itself")
         }

@@ -1,0 +1,73 @@
+//! Whether the container has got what it asked for.
+
+use crate::container::{Spec, capabilities, gpus};
+use crate::host::Node;
+use crate::image::ImageRoot;
+use crate::pipeline::Site;
+use crate::runtime::handover::Handover;
+use crate::runtime::{devices, features};
+use anyhow::{Result, ensure};
+use cudagate_sdk::{Capability, DeviceNode, Finding, Input};
+
+pub fn not_served(message: String) -> Finding {
+    Finding::warn("request-not-served", message)
+        .fix("drop the request, or ask the site's admin for what it needs")
+}
+
+/// A warning for each `NVIDIA_*` variable that asks for something which the container lacks.
+pub fn unserved(
+    spec: &Spec,
+    site: &Site,
+    node: &Node,
+    root: &ImageRoot,
+    given: &[Capability],
+) -> Vec<Finding> {
+    let env = spec.env();
+    let mut reasons = Vec::new();
+    if let names @ [_, ..] = &capabilities::not_given(&env, given)[..] {
+        reasons.push((
+            capabilities::VARIABLE,
+            format!("this node does not give {}", names.join(", ")),
+        ));
+    }
+    for features::Request { variable, nodes } in features::requests(spec, &site.toolkit, node) {
+        let absent = |nodes: Vec<DeviceNode>| {
+            let lacking = nodes.into_iter().find(|device| root.file(&device.path).is_none())?;
+            Some(format!(
+                "the container has no {}, which only the engine or cudagate-runtime can add",
+                lacking.path
+            ))
+        };
+        reasons.extend(nodes.map_or_else(Some, absent).map(|why| (variable, why)));
+    }
+    reasons.dedup_by_key(|(variable, _)| *variable);
+    reasons
+        .into_iter()
+        .map(|(variable, why)| not_served(format!("{variable} is not served: {why}")))
+        .collect()
+}
+
+/// The wrapper cannot tell a GPU's nodes while the driver does not answer. In every mode, a start
+/// that is short of a GPU is refused, unless it is a tool that may mend a node that is still sick.
+pub fn check_gpus(spec: &Spec, node: &Node, input: &Input) -> Result<()> {
+    let Some(list) = Handover::find(spec).and_then(|handover| handover.unconfirmed) else {
+        return Ok(());
+    };
+    let has = input.container.devices.as_deref().unwrap_or_default();
+    let (is_whole, fix) = match node.host.gpus.is_empty() {
+        true => (
+            !input.needs_working_gpu() || has.iter().any(gpus::is_gpu),
+            "run `cudagate doctor` on the node",
+        ),
+        false => (
+            devices::nodes(&list, node, &[])?.iter().all(|needed| has.contains(needed)),
+            "start it again",
+        ),
+    };
+    ensure!(
+        is_whole,
+        "refused [gpu-not-given, the node's fault]: the container asks for GPU `{list}`, and the driver \
+         did not list its GPUs when the container was made. Fix: {fix}"
+    );
+    Ok(())
+}
