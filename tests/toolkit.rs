@@ -34,6 +34,8 @@ fn before_and_after_nvidias_cdi_hooks() {
                 &[&cdi_hook, "enable-cuda-compat", "--host-driver-version=580.178.04"],
             )
             .hook("createContainer", &[&cdi_hook, "update-ldcache", "--folder", "/host"])
+            .env("NVIDIA_DRIVER_CAPABILITIES=all")
+            .hook("createContainer", &[&cdi_hook, "update-application-profile"])
     };
     for read_only in [false, true] {
         for (variable, expected) in [("A=b", R580), ("NVIDIA_REQUIRE_CUDA=cuda>=13.2", R595)] {

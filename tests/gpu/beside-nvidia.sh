@@ -23,9 +23,13 @@ seen() {
   graphical
   # shellcheck disable=SC2016
   bundle "${official[@]}" "NVIDIA_DRIVER_CAPABILITIES=$2" -- /bin/sh -c \
-    'for part in inventory vulkan egl opencl; do python3 /graphics.py $part; done; echo "int main() {}" | cc -xc - -lcuda -o /tmp/a && echo links'
+    'for part in inventory vulkan egl opencl; do python3 /graphics.py $part; done; echo "int main() {}" | cc -xc - -lcuda -o /tmp/a 2>/dev/null && echo links'
   "$1" --root "$work/state" run --bundle "$work/bundle" "seen-$RANDOM" 2>&1 </dev/null | sort
 }
+
+# Some hosts have the driver's OpenCL library and not the file that registers it. /etc is private.
+mkdir -p /etc/OpenCL/vendors
+[ -e /etc/OpenCL/vendors/nvidia.icd ] || echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd
 
 for capabilities in compute,utility utility video graphics display all; do
   seen run_as_engine $capabilities >"$work/nvidia.txt"

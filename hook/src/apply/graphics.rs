@@ -52,8 +52,8 @@ fn hide_other_gpus(target: &Target<'_>, mounter: &mut Mounter<'_>) {
     let profile = format!(
         r#"{{ "rules": [{{ "pattern": [], "profile": "cudagate" }}], "profiles": [{{ "name": "cudagate", "settings": ["EGLVisibleDGPUDevices", {mask:#x}] }}] }}"#
     );
-    if mask != 0 && mounter.stage("profile.conf", profile.as_bytes()).is_ok() {
-        let staged = mounter.work_path.join("profile.conf");
-        _ = mounter.link(&ImagePath::new(PROFILE), staged.as_bytes());
+    // A real file, because NVIDIA's own hook fails on a link or a mount in its place.
+    if mask != 0 && mounter.view.text(PROFILE) != profile {
+        _ = mounter.replace(&ImagePath::new(PROFILE), profile.as_bytes());
     }
 }
