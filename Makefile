@@ -2,32 +2,35 @@
 export PATH := $(CURDIR)/.tools/rust/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 export CUDA_PATHFINDER := $(CURDIR)/.tools/pathfinder
 
-.PHONY: demo test lint build package bench gpu-files gpu-test fuzz schemas setup
+POLICIES := $(notdir $(patsubst %/Cargo.toml,%,$(wildcard policies/*/Cargo.toml policies/examples/*/Cargo.toml)))
+
+.PHONY: demo test lint build dist package bench gpu-files gpu-test fuzz schemas setup
 
 demo: setup
 	cargo build --locked
 	@scripts/demo target/debug/cudagate
 
 test: setup
-	cargo test --locked --workspace --lib --tests
-	cargo test --locked --doc -p cudagate-sdk
+	@scripts/test
 
 lint: setup
 	cargo fmt --all --check
-	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --workspace --exclude cudagate --target wasm32-unknown-unknown -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	cargo clippy --locked $(POLICIES:%=-p %) --target wasm32-unknown-unknown -- -D warnings
 
 build: setup
 	cargo build --locked --release
 
-package: build
+dist: setup
+	cargo build --locked --profile dist
+
+package: dist
 	packaging/build
 
 # With no Rust, these two use the files that `make gpu-files` made on another machine.
 bench:
-	@if command -v cargo >/dev/null; then $(MAKE) build; fi
-	bench/run
+	@if command -v cargo >/dev/null; then $(MAKE) dist; fi
+	tests/bench/run
 
 gpu-test:
 	@if command -v cargo >/dev/null; then $(MAKE) gpu-files; fi
@@ -37,7 +40,7 @@ gpu-files: setup
 	tests/gpu/prepare
 
 fuzz: setup
-	fuzz/run
+	tests/fuzz/run
 
 schemas: setup
 	for message in input decision question answer; do \

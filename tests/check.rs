@@ -231,3 +231,42 @@ fn a_closed_pipe_is_quiet() {
     );
     assert_eq!(ran.prints(&[]).err, "");
 }
+
+#[test]
+fn each_host_is_judged_by_its_own_file_alone() {
+    let machine = crate::machine!();
+    let image = Image::new();
+    let declared = "-e 'NVIDIA_REQUIRE_CUDA=cuda>=99'";
+    sh("mkdir hosts; cudagate probe --json >hosts/a.json");
+    write(TOOLKIT_CONFIG, "disable-require = true");
+    sh("cudagate probe --json >hosts/b.json");
+    check(&image, &format!("{declared} --host hosts/a.json")).exits(1, &["requirement-unmet"]);
+    sh(format!("rm {TOOLKIT_CONFIG}"));
+    check(&image, &format!("{declared} --host hosts/b.json")).prints(&["requirement-lifted"]);
+
+    // A volume has the libraries of one host's driver, which are another driver's on the other.
+    machine.driver(R550);
+    sh("cudagate probe --json >hosts/b.json");
+    let bundle = image
+        .plain()
+        .volume(R550.compat().to_str().unwrap(), "/driver", &[])
+        .env("LD_LIBRARY_PATH=/driver");
+    let matrix = bundle.check("report", "--host hosts").json();
+    let results = &matrix["images"][0]["results"];
+    assert_eq!([&results[0]["verdict"], &results[1]["verdict"]], ["repair", "allow"]);
+}
+
+#[test]
+fn an_image_is_read_for_the_hosts_cpu() {
+    let fatbin = "$CHECKOUT/tests/fixtures/fatbins/13.2-sass80ptx80.fatbin";
+    // Bytes 18 and 19 are `e_machine`, and 183 is AArch64.
+    let image = Image::empty().sh(format!(
+        "objcopy --add-section .nv_fatbin={fatbin} $(type -P true) app; printf '\\267\\0' | dd of=app bs=1 seek=18 conv=notrunc"
+    ));
+    let on =
+        |cpu: &str| check(&image, &format!("--driver 550.90.07 --gpu sm_90 --cpu {cpu} -- /app"));
+    on("arm64").exits(1, &["driver-too-old"]);
+    on("x86_64").prints(&["leads to no program"]);
+    let own = try_sh("cudagate probe --json").json();
+    assert_eq!(own["cpu"], std::env::consts::ARCH);
+}

@@ -226,10 +226,22 @@ fn links_that_are_swapped_while_the_hook_runs() {
         .sh(format!("ln -s {CANARY} etc.link; ln -s {CANARY} usr/local/cuda/compat.link"));
     std::thread::scope(|scope| {
         let starts = scope.spawn(|| {
-            (0..30).for_each(|_| {
-                assert!(!harmless(&image, |bundle| bundle, DRIVER).out.contains(R595.0))
-            })
+            // A start that meets a swap may fail, but cudagate must be what says why.
+            let mut ran_right = 0;
+            for _ in 0..30 {
+                let ran = harmless(&image, |bundle| bundle, DRIVER);
+                assert!(
+                    !ran.out.contains(R595.0)
+                        && (ran.status == 0
+                            || !ran.out.is_empty()
+                            || ran.err.contains("cudagate: ")),
+                    "{ran:?}"
+                );
+                ran_right += u32::from(ran.out == loads(R580, R580));
+            }
+            assert!(ran_right > 0, "no start got its driver");
         });
+        let mut pause = 0;
         while !starts.is_finished() {
             for path in ["/etc", COMPAT] {
                 let (cwd, real) = (rustix::fs::CWD, image.path(path));
@@ -241,6 +253,13 @@ fn links_that_are_swapped_while_the_hook_runs() {
                     rustix::fs::RenameFlags::EXCHANGE,
                 );
             }
+            // Long enough for some starts to get through between two swaps.
+            pause = (pause + 7) % 200;
+            std::thread::sleep(std::time::Duration::from_micros(if pause == 0 {
+                300_000
+            } else {
+                pause * 10
+            }));
         }
     });
 }

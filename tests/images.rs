@@ -73,13 +73,24 @@ fn what_docker_holds_and_saves() {
 /// A layout whose index has another platform first. `script` makes the layers `1`, `2` and so on.
 fn layout(script: &str) -> Image {
     let folder = Image::empty().sh(format!("mkdir -p blobs/sha256; cd blobs/sha256; {script}"));
-    let blob = |name: &str| json!({ "digest": format!("sha256:{name}") });
+    // Digests are not verified, so each blob's is its name in hexadecimal.
+    let hex = |name: &str| {
+        format!("{:0>64}", name.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
+    };
+    let blob = |name: &str| {
+        _ = std::os::unix::fs::symlink(name, folder.path(&format!("blobs/sha256/{}", hex(name))));
+        json!({ "digest": format!("sha256:{}", hex(name)), "mediaType": "application/octet-stream", "size": 1 })
+    };
     let layers: Vec<_> = (1..9)
         .map(|number| number.to_string())
         .filter(|name| folder.path(&format!("blobs/sha256/{name}")).exists())
         .map(|name| blob(&name))
         .collect();
-    let on = |name: &str, architecture: &str| json!({ "digest": format!("sha256:{name}"), "platform": { "os": "linux", "architecture": architecture } });
+    let on = |name: &str, architecture: &str| {
+        let mut descriptor = blob(name);
+        descriptor["platform"] = json!({ "os": "linux", "architecture": architecture });
+        descriptor
+    };
     let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
     let files: [(&str, Value); 4] = [
         ("index.json", json!({ "manifests": [blob("index")] })),
@@ -91,6 +102,29 @@ fn layout(script: &str) -> Image {
         ("blobs/sha256/config", json!({ "config": { "Env": ["LD_LIBRARY_PATH=/a:/b:/c"] } })),
     ];
     files.iter().fold(folder, |folder, (path, json)| folder.file(path, json.to_string()))
+}
+
+#[test]
+fn a_named_user_has_their_own_packages() {
+    let site = "home/ann/.local/lib/python3.11/site-packages";
+    let layout = layout(&format!(
+        "mkdir -p l/{{etc,usr/bin,usr/lib/python3.11,{site}/numba/cuda}}; cp $(type -P true) l/usr/bin/python3
+         echo ann:x:1000:1000::/home/ann:/bin/sh >l/etc/passwd; tar -C l -cf 1 ."
+    ));
+    let as_user = |user: &str| {
+        write(
+            layout.path("blobs/sha256/config"),
+            json!({ "config": { "User": user, "Cmd": ["python3"] } }).to_string(),
+        );
+        try_sh(format!("cudagate check {} {HOST} --explain", layout.root.display()))
+    };
+    let framework =
+        |user| as_user(user).json()["input"]["image"]["python"][0]["frameworks"][0]["name"].clone();
+    assert_eq!(
+        [framework("ann:staff"), framework("1000"), framework("")],
+        [json!("numba"), json!("numba"), json!(null)]
+    );
+    as_user("bob").exits(2, &["has no user `bob`"]);
 }
 
 #[test]

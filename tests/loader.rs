@@ -3,7 +3,8 @@
 use crate::check::check;
 use crate::harness::*;
 use crate::machine;
-use cudagate::ldcache::{Entry, LdCache};
+use cudagate_formats::ldcache::LdCache;
+use cudagate_formats::platform::Platform;
 
 /// Prints the file behind libcudart.so.12, which reaches it through libmiddle.so.
 const MAIN: &str = r#"
@@ -151,7 +152,11 @@ fn a_rewritten_cache_reads_as_ldconfigs_own() {
 
     for format in ["new", "compat"] {
         sh(format!("{0}/usr/sbin/ldconfig -r {0} -c {format}", image.root.display()));
-        let cache = LdCache::parse(std::fs::read(image.path("/etc/ld.so.cache")).unwrap()).unwrap();
+        let cache = LdCache::parse(
+            std::fs::read(image.path("/etc/ld.so.cache")).unwrap(),
+            Platform::NATIVE,
+        )
+        .unwrap();
         assert!(names.iter().all(|name| {
             cache.named(name.as_bytes()).any(|entry| entry.path.ends_with(name.as_bytes()))
         }));

@@ -131,3 +131,27 @@ fn a_waiver_changes_only_the_starts_that_it_waives() {
     ))
     .prints(&["no longer reject driver-too-old", "3 starts: 1 changed"]);
 }
+
+#[test]
+fn a_start_explains_itself_only_when_asked() {
+    let machine = machine!("runc");
+    let (image, trace) = (Image::new().compat(R550), "/var/log/cudagate/trace.log");
+    let start = |bundle: Bundle| {
+        let ran = bundle
+            .env(format!("LD_LIBRARY_PATH={COMPAT}"))
+            .env("NVIDIA_VISIBLE_DEVICES=all")
+            .run(DRIVER);
+        assert_eq!((ran.out, ran.err), (loads(R580, R580), String::new()));
+        try_sh(format!("cat {trace} && rm {trace}"))
+    };
+    start(image.gpu()).exits(1, &["No such file"]);
+    let story =
+        ["start{container=\"cudagate-test-", "compat-unusable", "covering", "verdict=repair"];
+    start(image.plain().devices(&[0]).hook("prestart", &[HOOK, "--log-level", "debug", "hook"]))
+        .prints(&story);
+    machine.config("log-level = 'Debug'");
+    start(image.wrapped()).prints(&story).prints(&["what the wrapper hands out"]);
+    machine
+        .cudagate("check --rootfs /run/fake --log-level info")
+        .prints(&["decided verdict=allow"]);
+}

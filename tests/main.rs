@@ -1,7 +1,5 @@
 //! Tests of the real binary. They are one program, because each would link wasmtime anew.
 
-use cudagate::{archive, elf, engine, ldcache};
-
 mod harness;
 
 mod allotment;
@@ -19,7 +17,7 @@ mod log;
 mod parsers;
 mod policies;
 mod probe;
-mod properties;
+
 mod sandbox;
 mod stress;
 mod toolkit;

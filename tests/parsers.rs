@@ -2,7 +2,8 @@
 //! that fuzzing has found.
 
 use crate::harness::*;
-use crate::{needs, properties};
+use crate::needs;
+use cudagate_fuzz as properties;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -64,7 +65,8 @@ fn reads_nvccs_fatbins_compressed_or_not() {
     ] {
         let bytes = fatbin(name);
         let code =
-            cudagate::elf::fatbin::read(&bytes.as_slice(), 0..bytes.len() as u64, || true).unwrap();
+            cudagate_formats::elf::fatbin::read(&bytes.as_slice(), 0..bytes.len() as u64, || true)
+                .unwrap();
         assert_eq!(
             code.native.iter().map(ToString::to_string).collect::<String>(),
             native,
@@ -88,7 +90,7 @@ fn a_newer_fatbin_format_is_unknown_and_not_empty() {
     let mut bytes = fatbin("13.2-sass90");
     bytes[4] = 2;
     assert!(
-        cudagate::elf::fatbin::read(&bytes.as_slice(), 0..bytes.len() as u64, || true)
+        cudagate_formats::elf::fatbin::read(&bytes.as_slice(), 0..bytes.len() as u64, || true)
             .unwrap()
             .partial
     );

@@ -19,17 +19,17 @@ fn the_bundled_policies_pass_their_cases() {
 #[test]
 fn the_examples_pass_their_cases() {
     for name in ["site-tree", "cuda-major", "bad-library"] {
-        passes(&format!("examples/{name}"), example(name).display());
+        passes(&format!("policies/examples/{name}"), example(name).display());
     }
 }
 
 #[test]
 fn a_policy_in_c() {
     needs!("clang", "wasm-ld");
-    let source = std::fs::read_to_string(checkout("examples/c/no-geforce.c")).unwrap();
+    let source = std::fs::read_to_string(checkout("policies/examples/c/no-geforce.c")).unwrap();
     let command = source.lines().find_map(|line| line.strip_prefix("//   ")).unwrap();
-    let folder = Image::empty().sh(format!("cp $CHECKOUT/examples/c/*.c .; {command}"));
-    passes("examples/c", folder.path("no-geforce.wasm").display());
+    let folder = Image::empty().sh(format!("cp $CHECKOUT/policies/examples/c/*.c .; {command}"));
+    passes("policies/examples/c", folder.path("no-geforce.wasm").display());
 }
 
 /// The module is never rebuilt. If this fails, sites' compiled policies have stopped working.
@@ -47,13 +47,38 @@ fn the_published_schemas_are_the_sdks() {
     }
 }
 
+/// The codes that the bundled policies' cases expect, and so that the policies were seen to give.
+fn codes_in_cases() -> BTreeSet<String> {
+    let mut codes = BTreeSet::new();
+    for path in sh("ls $CHECKOUT/policies/*/cases/*.toml").lines() {
+        let file: toml_edit::DocumentMut = std::fs::read_to_string(path).unwrap().parse().unwrap();
+        let cases = file["case"].as_array_of_tables().unwrap().iter();
+        let lists = cases.filter_map(|case| case.get("expect")?.get("codes")?.as_array());
+        // A rule's findings have its own name as their code.
+        let is_rule = |code: &&str| {
+            file.to_string()
+                .to_lowercase()
+                .replace(' ', "-")
+                .contains(&format!("name-=-\"{code}\""))
+        };
+        codes.extend(
+            lists
+                .flatten()
+                .filter_map(|code| code.as_str())
+                .filter(|code| !is_rule(code))
+                .map(str::to_owned),
+        );
+    }
+    codes
+}
+
 #[test]
 fn every_code_is_documented_and_every_documented_code_exists() {
-    let script = r#"cd $CHECKOUT; cat policies/*/src/*.rs sdk/src/cuda/*.rs hook/src/runtime/{,hook/}*.rs hook/src/apply/*.rs hook/src/plan/*.rs | tr -d '\n' |
-        grep -oP '(Finding::\w+\(\s*([\w:]+,\s*)?|failure\(\s*config,\s*|(=>|code =[^;]*?\{)\s*\(?\s*|else \{\s*)"\K[a-z0-9]+(-[a-z0-9]+)+(?=")|refused \[\K[a-z-]+'"#;
-    let lines = |text: String| text.lines().map(str::to_owned).collect::<BTreeSet<_>>();
-    let documented = lines(sh("cudagate explain"));
-    assert_eq!(lines(sh(script)), documented);
+    let documented: BTreeSet<_> = sh("cudagate explain").lines().map(str::to_owned).collect();
+    let own = <cudagate_judge::plan::OwnCode as strum::IntoEnumIterator>::iter()
+        .map(|code| code.to_string());
+    let given: BTreeSet<_> = codes_in_cases().into_iter().chain(own).collect();
+    assert_eq!(Vec::from_iter(given.symmetric_difference(&documented)), [""; 0]);
     for code in &documented {
         assert!(sh(format!("cudagate explain {code}")).contains("Fix:"), "{code}");
     }

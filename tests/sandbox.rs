@@ -11,7 +11,7 @@ fn module(text: &str, body: &str) -> Vec<u8> {
         .concat();
     let body = body.replace("TEXT", &format!("(i32.const 0) (i32.const {})", text.len()));
     let source = format!(
-        r#"(module {imports} (@custom "cudagate" "abi=1\nname=bad\n") (memory (export "memory") 900)
+        r#"(module {imports} (@custom "cudagate" "abi=1\nname=bad\ndescription=bad\n") (memory (export "memory") 900)
         (data (i32.const 0) {text:?}) (func $decide (export "cudagate_decide") {body}))"#
     );
     wat::parse_str(source).unwrap()
@@ -47,6 +47,7 @@ fn each_kind_of_bad_policy() {
         (module("", ""), "no decision"),
         (answers("{nonsense"), "not a JSON object"),
         (answers(r#"{"finding":[]}"#), "unknown key `finding`"),
+        (answers(r#"{"findings":[{"code":"a","severity":"rejct","message":""}]}"#), "unknown severity"),
         (answers(r#"{"actions":[{"action":"reboot"}]}"#), "unknown action"),
         (answers(r#"{"actions":[{"action":"set-env","name":"A","value":"b"}]}"#), "no `env` grant covers A"),
         (answers(r#"{"actions":[{"action":"waive","code":"a","reason":""}]}"#), "no `waive` grant"),
@@ -156,4 +157,19 @@ fn root_refuses_what_another_user_can_write() {
     sh("chmod 777 /var/cache/cudagate; rm /run/fake/calls");
     machine.cudagate("probe").prints(&["the cache is not used"]);
     assert!(!machine.driver_calls().is_empty());
+}
+
+#[test]
+fn a_policy_of_any_name_can_take_a_role() {
+    let machine = machine!();
+    let refusal = r#"{"findings":[{"code":"never","severity":"reject","message":"no"}]}"#;
+    let lowest = |metadata: &str| {
+        let mut wasm = answers(refusal);
+        let at = wasm.windows(9).position(|bytes| bytes == b"name=bad\n").unwrap();
+        wasm.splice(at..at + 20, format!("{metadata:20}").bytes());
+        write("/etc/cudagate/own.wasm", wasm);
+        machine.config("[[policy]]\nname = 'own'\npath = 'own.wasm'");
+        machine.cudagate("check --json --rootfs /run/fake").json()["lowest_driver"].clone()
+    };
+    assert_eq!([lowest("role=driver"), lowest("role=from-later")], ["none-known", "any"]);
 }

@@ -64,9 +64,7 @@ pub struct Finding {
     pub details: Vec<String>,
 }
 
-#[derive(
-    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     #[default]
@@ -76,7 +74,7 @@ pub enum Severity {
 }
 
 /// Who has to act: the image's owner or the node's.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fault {
     #[default]
@@ -141,7 +139,7 @@ pub enum Action {
 }
 
 /// Which copy wins when the image has a library of the same name.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Position {
     /// The added folder's.
@@ -150,6 +148,25 @@ pub enum Position {
     #[default]
     Last,
 }
+
+/// Reads an enum that policies may match exhaustively, and that therefore has no `Unknown`. A name
+/// from a later release is read as the last value here.
+macro_rules! open_enum {
+    ($type:ident: $($name:literal => $variant:ident,)* _ => $other:ident) => {
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(name: D) -> Result<Self, D::Error> {
+                Ok(match String::deserialize(name)?.as_str() {
+                    $($name => Self::$variant,)*
+                    _ => Self::$other,
+                })
+            }
+        }
+    };
+}
+
+open_enum!(Severity: "info" => Info, "reject" => Reject, _ => Warn);
+open_enum!(Fault: "node" => Node, _ => Image);
+open_enum!(Position: "first" => First, _ => Last);
 
 impl Action {
     pub fn use_driver(set: &crate::DriverSet) -> Self {
@@ -200,5 +217,21 @@ impl fmt::Display for Severity {
             Self::Warn => "warn",
             Self::Reject => "reject",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_from_a_later_release_are_read() {
+        let later = r#"{"findings": [{"code": "a", "severity": "x", "fault": "x", "message": ""}],
+            "actions": [{"action": "library-path", "path": "/a", "position": "x"}, {"action": "x"}]}"#;
+        let expected = Decision {
+            findings: vec![Finding::warn("a", "")],
+            actions: vec![Action::library_path("/a"), Action::Unknown],
+        };
+        assert_eq!(serde_json::from_str::<Decision>(later).unwrap(), expected);
     }
 }

@@ -134,6 +134,11 @@ mod wasm {
         }
     }
 
+    pub fn wants<S: DeserializeOwned>(wants: fn(&S) -> crate::wants::Wants) {
+        report_panics();
+        write(&wants(&settings().unwrap_or_else(|bad| panic!("bad settings: {}", bad.message))));
+    }
+
     pub fn schema<S: schemars::JsonSchema>(_: fn(&Input, &S) -> Decision) {
         report_panics();
         write(&schemars::schema_for!(S));
@@ -151,9 +156,13 @@ pub const fn is_policy<S>(_: fn(&crate::Input, &S) -> crate::Decision) {}
 ///
 /// The settings type must implement `serde::Deserialize` and `schemars::JsonSchema`. The
 /// policy's name, version and description are the package's.
+///
+/// These may follow, in this order: `role = "driver"` or `"node-health"`, for a policy that does
+/// that job; `grants = "driver library-paths"`, for those that it always asks for; and
+/// `wants = FUNCTION`, for [what depends on its settings](crate::wants).
 #[macro_export]
 macro_rules! policy {
-    ($decide:path) => {
+    ($decide:path $(, role = $role:literal)? $(, grants = $grants:literal)? $(, wants = $wants:path)?) => {
         #[cfg(target_arch = "wasm32")]
         const _: () = {
             const METADATA: &str = concat!(
@@ -163,6 +172,8 @@ macro_rules! policy {
                 env!("CARGO_PKG_VERSION"),
                 "\ndescription=",
                 env!("CARGO_PKG_DESCRIPTION"),
+                $("\nrole=", $role,)?
+                $("\ngrants=", $grants,)?
                 "\n"
             );
 
@@ -183,10 +194,18 @@ macro_rules! policy {
             extern "C" fn cudagate_schema() {
                 $crate::guest::schema($decide);
             }
+
+            $(
+                #[unsafe(no_mangle)]
+                extern "C" fn cudagate_wants() {
+                    $crate::guest::wants($wants);
+                }
+            )?
         };
 
         // Natively, this checks the function's type and counts as its use.
         const _: () = $crate::guest::is_policy($decide);
+        $(const _: fn() = || _ = $wants;)?
     };
 }
 

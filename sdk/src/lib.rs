@@ -40,6 +40,7 @@ mod pattern;
 pub mod require;
 pub mod testing;
 mod version;
+pub mod wants;
 
 pub use decision::*;
 pub use facts::*;

@@ -30,6 +30,7 @@ seen() {
 # Some hosts have the driver's OpenCL library and not the file that registers it. /etc is private.
 mkdir -p /etc/OpenCL/vendors
 [ -e /etc/OpenCL/vendors/nvidia.icd ] || echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd
+cudagate probe --refresh >/dev/null
 
 for capabilities in compute,utility utility video graphics display all; do
   seen run_as_engine $capabilities >"$work/nvidia.txt"

@@ -1,17 +1,20 @@
 //! Declarative test cases: a host, an image, and what the policy should make of them.
 
 use super::sketch::{self, FileSketch};
-use crate::config::{Config, Document, Grants, Origin, PolicyConfig};
-use crate::container::{Container, Env, Names, Process};
-use crate::engine::{Answers, Engine, Policy};
-use crate::host::{self, GpuDescription, Node};
-use crate::image::{ImageRoot, Reader};
-use crate::pipeline::Site;
-use crate::plan::{Judgement, Outcome, Panel, Sources, Verdict};
-use crate::record::replay::{Recorded, Supposing};
-use crate::{files, fleet, record};
 use anyhow::{Context, Result, bail, ensure};
-use cudagate_sdk::{Input, Pattern, Severity, Source, Version};
+use cudagate_formats::Env;
+use cudagate_formats::platform::Platform;
+use cudagate_image::Limits;
+use cudagate_image::{ImageRoot, Process, Reader};
+use cudagate_judge::config::{Config, Document, Grants, Origin, PolicyConfig};
+use cudagate_judge::plan::{Judgement, Outcome, PolicySet, Verdict};
+use cudagate_judge::record::replay::WhatIf;
+use cudagate_judge::wasm::{Policy, Sandbox};
+use cudagate_judge::{Container, Names, record};
+use cudagate_judge::{Subject, decide};
+use cudagate_node::{GpuDescription, Node};
+use cudagate_sdk::{Pattern, Severity, Source, Version};
+use cudagate_system::files;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -93,10 +96,10 @@ pub fn load(folder: &Path) -> Result<Vec<Case>> {
 }
 
 impl Case {
-    /// Runs the module that `origin` names through the production engine.
+    /// Runs the module that `origin` names through the production sandbox.
     pub fn run(
         &self,
-        engine: &Engine,
+        sandbox: &Sandbox,
         name: &str,
         origin: &Origin,
         module: &Policy,
@@ -114,18 +117,18 @@ impl Case {
             Some(config) => *config = tested,
             None => configs.push(tested),
         }
-        let panel = Panel::load_with(&configs, |config| {
+        let policies = PolicySet::load(&configs, |config| {
             if config.name == name {
                 module.clone().configure(&config.settings)
             } else {
-                Policy::load(engine, config)
+                Policy::load(sandbox, config)
             }
         })?;
 
         let scratch = tempfile::tempdir()?;
-        let (mut input, answers) = self.stage(scratch.path())?;
-        input.date = self.keys.date.clone().unwrap_or(input.date);
-        let judgement = panel.judge(&input, answers, Sources::Elsewhere);
+        let (mut subject, node) = self.stage(scratch.path())?;
+        subject.input.date = self.keys.date.clone().unwrap_or(subject.input.date);
+        let judgement = decide(&policies, &subject, &node).judgement;
         let store = format!("{}/store", scratch.path().canonicalize()?.display());
         let differences = self
             .keys
@@ -136,13 +139,13 @@ impl Case {
         Ok((judgement, differences))
     }
 
-    fn stage(&self, scratch: &Path) -> Result<(Input, Rc<dyn Answers>)> {
+    fn stage(&self, scratch: &Path) -> Result<(Subject, Node)> {
         let keys = &self.keys;
         if let Some(path) = &keys.record {
             let mut last = None;
             record::read(&self.folder.join(path), |record, _| {
                 last = Some(record);
-                Ok(())
+                anyhow::Ok(())
             })?;
             let record = last.with_context(|| {
                 format!(
@@ -150,10 +153,8 @@ impl Case {
                     path.display()
                 )
             })?;
-            return Ok((
-                Supposing { driver: keys.driver.clone(), store: None }.input(&record.input),
-                Recorded::of(&record),
-            ));
+            let what_if = WhatIf { driver: keys.driver.clone(), store: None };
+            return Ok((record.subject(), what_if.node(&record.input)));
         }
         let mut node = match (&keys.host, &keys.driver) {
             (Some(path), driver) => {
@@ -164,13 +165,10 @@ impl Case {
                 self.document.mistake("a case needs `driver` and `gpus`, or `host`, or `record`")
             ),
         };
-        let (rootfs, store) = (scratch.join("rootfs"), scratch.join("store"));
-        for (folder, files) in [(&rootfs, &keys.files), (&store, &keys.store)] {
-            files::create_folders(folder)?;
-            sketch::draw(files, folder, &self.folder)?;
-        }
         if !keys.store.is_empty() {
-            let (sets, problems) = host::read_stores(&[store]);
+            let store = scratch.join("store");
+            sketch::folder(&keys.store, &store, &self.folder)?;
+            let (sets, problems) = cudagate_node::read_stores(&[store]);
             ensure!(problems.is_empty(), problems.join("; "));
             node.use_compat(sets);
         }
@@ -185,10 +183,11 @@ impl Case {
         let mut config = Config::default();
         (config.expose_env, config.expose_annotations) =
             (vec![Pattern::new("*")], vec![Pattern::new("*")]);
-        let reader = Reader::new(ImageRoot::open(&rootfs)?, Arc::default());
-        let mut input = Site::isolated(config).gather(&node, &container, reader.clone()).input;
-        input.container.gpus = fleet::assigned(&container, &node);
-        Ok((input, reader))
+        let tree = Rc::new(sketch::image(&keys.files, &self.folder)?);
+        let reader =
+            Reader::new(ImageRoot::new(tree, Limits::default()), Platform::NATIVE, Arc::default());
+        let facts = cudagate_image::inspect(reader.clone(), &container.process, &[])?.facts;
+        Ok((Subject::new(&config, &container, facts, reader), node))
     }
 }
 

@@ -1,11 +1,11 @@
 //! Adds policies to the configuration and takes them out, keeping its comments.
 
-use crate::config::{Config, ConfigFile, Document, Mode, OnError, Origin};
-use crate::engine::{BUNDLED, Metadata, Policy};
-use crate::files::{self, Lifetime};
-use crate::pipeline::Site;
-use crate::text::{self, Style};
 use anyhow::{Context, Result, bail, ensure};
+use cudagate_judge::Site;
+use cudagate_judge::config::{Config, ConfigFile, Document, Mode, OnError, Origin};
+use cudagate_judge::wasm::{BUNDLED, Metadata, Policy};
+use cudagate_system::files::{self, Lifetime};
+use cudagate_system::text_file::{self, Style};
 use std::path::{Path, PathBuf};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
 
@@ -51,7 +51,7 @@ impl Editor {
             "something else is editing {}",
             path.display()
         );
-        let (text, style) = text::read_for_editing(&path)?;
+        let (text, style) = text_file::read_for_editing(&path)?;
         Document::parse(&path.display().to_string(), &text)?;
         Ok(Self { document: text.parse()?, path, style, _lock: lock })
     }
@@ -72,10 +72,10 @@ impl Editor {
     }
 
     fn config(&self) -> Result<Config> {
-        Config::from_document(
+        Ok(Config::from_document(
             &Document::parse(&self.path.display().to_string(), &self.document.to_string())?,
             &self.path,
-        )
+        )?)
     }
 
     /// Saves, and then deletes a module that `policy add` had copied and nothing uses any more.
@@ -91,7 +91,8 @@ impl Editor {
             .map(|old| self.path.with_file_name(old))
             && old.parent() == Some(&self.modules())
             && std::fs::read(&old).is_ok_and(|wasm| {
-                files::name(&old).ends_with(&format!("-{:.12}.wasm", crate::engine::digest(&wasm)))
+                files::name(&old)
+                    .ends_with(&format!("-{:.12}.wasm", cudagate_judge::wasm::digest(&wasm)))
             })
         {
             _ = std::fs::remove_file(old);
@@ -123,9 +124,7 @@ fn set(table: &mut Table, key: &str, new: impl Into<toml_edit::Value>) {
 impl Options {
     fn write_into(&self, table: &mut Table) -> Result<()> {
         self.mode.iter().for_each(|mode| set(table, "mode", mode.to_string()));
-        self.on_error
-            .iter()
-            .for_each(|on_error| set(table, "on-error", format!("{on_error:?}").to_lowercase()));
+        self.on_error.iter().for_each(|on_error| set(table, "on-error", on_error.to_string()));
         if self.before {
             set(table, "before", true);
         }
@@ -164,7 +163,7 @@ pub fn add(file: &ConfigFile, module: &Path, options: &Options) -> Result<(Strin
     let metadata = Metadata::read(&wasm).with_context(|| module.display().to_string())?;
     let name = options.name.clone().unwrap_or(metadata.name);
     ensure!(
-        crate::plan::is_code(&name),
+        cudagate_judge::plan::is_code(&name),
         "`{name}` cannot name a policy; pass --name with lower-case letters, digits, - and _"
     );
     ensure!(
@@ -198,13 +197,13 @@ pub fn add(file: &ConfigFile, module: &Path, options: &Options) -> Result<(Strin
         .find(|policy| policy.name == name)
         .expect("its table was just written");
     Policy::open(
-        &site.engine()?,
+        &site.sandbox()?,
         &Origin::File { path: module.to_owned(), sha256: Some(digest.clone()) },
     )?
     .configure(&entry.settings)?;
     let installed = editor.path.with_file_name(&relative);
     files::replace(&installed, &wasm, Lifetime::Lasting)?;
-    crate::trust::check_if_root(&installed)
+    cudagate_system::trust::check_if_root(&installed)
         .inspect_err(|_| _ = std::fs::remove_file(&installed))?;
     editor.save(old_module)?;
     Ok((name, digest))

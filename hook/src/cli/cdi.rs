@@ -1,9 +1,9 @@
 use super::{Exit, output};
-use crate::config::ConfigFile;
-use crate::files::{self, Lifetime};
-use crate::pipeline::Site;
 use crate::runtime::cdi;
 use anyhow::Result;
+use cudagate_judge::Site;
+use cudagate_judge::config::ConfigFile;
+use cudagate_system::files::{self, Lifetime};
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -20,7 +20,11 @@ pub enum Command {
 }
 
 pub fn run(config: &ConfigFile, Command::Generate { output, kind }: Command) -> Result<Exit> {
-    let specification = cdi::generate(config, &Site::new(config.load()?).probe(), &kind)?;
+    let specification = cdi::generate(
+        config,
+        &Site::new(config.load()?).probe(cudagate_node::Freshness::Cached),
+        &kind,
+    )?;
     match output {
         Some(path) => {
             files::replace(

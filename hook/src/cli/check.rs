@@ -1,10 +1,11 @@
-use super::{Exit, matrix, output, report, supposing};
-use crate::config::{ConfigFile, Mode};
-use crate::fleet::{self, Group, LowestDriver, Overrides, Target};
-use crate::host::{GpuDescription, Node};
-use crate::pipeline::Site;
-use crate::plan::{Outcome, Panel, Run, Sources, Verdict};
+use super::{Exit, matrix, output, report, what_if};
+use crate::target::{Overrides, Target};
 use anyhow::Result;
+use cudagate_judge::config::{ConfigFile, Mode};
+use cudagate_judge::fleet::{self, Group, LowestDriver};
+use cudagate_judge::plan::{Outcome, Run, Verdict};
+use cudagate_judge::{Decided, Site, decide};
+use cudagate_node::{GpuDescription, Node};
 use cudagate_sdk::{Input, Version};
 use std::path::PathBuf;
 
@@ -33,14 +34,17 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE|DIR")]
     host: Vec<PathBuf>,
     /// Judge on this driver version, with the GPUs of --gpu or else those of --host
-    #[arg(long, value_name = "VERSION", value_parser = supposing::driver)]
+    #[arg(long, value_name = "VERSION", value_parser = what_if::driver)]
     driver: Option<Version>,
     /// Judge with this compat store, untried, in place of each host's own
-    #[arg(long, value_name = "DIR", value_parser = supposing::store)]
+    #[arg(long, value_name = "DIR", value_parser = what_if::store)]
     compat_store: Vec<PathBuf>,
     /// One GPU of the described host, such as sm_90 or sm_89:geforce:24G
     #[arg(long, value_name = "GPU", requires = "driver", conflicts_with = "host")]
     gpu: Vec<GpuDescription>,
+    /// The described host's CPU, x86_64 or aarch64 [default: this machine's]
+    #[arg(long, requires = "gpu", value_parser = what_if::cpu)]
+    cpu: Option<&'static cudagate_formats::platform::Platform>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -74,15 +78,9 @@ struct Report<'a> {
 
 pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let site = Site::new(config.load()?);
-    let engine = site.engine()?;
-    let panel = Panel::load(&engine, &site.config.policies)?;
-    let chooser = panel.only("driver");
+    let policies = site.policies()?;
+    let choosers = policies.with_role(cudagate_judge::wasm::Role::Driver);
     let hosts = hosts(&site, &arguments)?;
-    let sources = if arguments.host.is_empty() && arguments.driver.is_none() {
-        Sources::Here
-    } else {
-        Sources::Elsewhere
-    };
     let targets: Vec<_> = (arguments.images.into_iter().map(Target::Image))
         .chain(arguments.rootfs.into_iter().map(Target::Rootfs))
         .chain(arguments.bundle.into_iter().map(Target::Bundle))
@@ -97,20 +95,20 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         || arguments.host.iter().any(|path| path.is_dir())
     {
         let fleet =
-            matrix::Fleet { site: &site, panel: &panel, chooser: &chooser, hosts: &hosts, sources };
+            matrix::Fleet { site: &site, policies: &policies, choosers: &choosers, hosts: &hosts };
         return fleet.run(&targets, &overrides, arguments.json);
     }
 
     let node = &hosts[0].node;
-    let subject = targets[0].open(&site, node, &overrides)?;
-    for doubt in subject.missing_program().into_iter().chain(subject.missing_gpu(node)) {
+    let opened = targets[0].open(&site, node.platform()?, &overrides)?;
+    for doubt in opened.missing_program().into_iter().chain(opened.missing_gpu(node)) {
         output::remark(&doubt);
     }
-    let judgement = subject.judge(&panel, node, sources);
-    let (outcome, lowest_driver) = (&judgement.outcome, &subject.lowest_driver(&chooser, node));
+    let Decided { input, judgement, .. } = decide(&policies, &opened.subject, node);
+    let (outcome, lowest_driver) =
+        (&judgement.outcome, &fleet::lowest_driver(&choosers, &opened.subject, node));
     if arguments.json {
-        let (policies, input) =
-            arguments.explain.then(|| (&judgement.runs[..], subject.input_on(node))).unzip();
+        let (policies, input) = arguments.explain.then_some((&judgement.runs[..], input)).unzip();
         output::print_json(&Report {
             outcome,
             lowest_driver,
@@ -129,7 +127,7 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
                 site.config.mode
             ))?;
         }
-        if sources == Sources::Here && node.host.gpus.is_empty() {
+        if node.is_local && node.host.gpus.is_empty() {
             output::remark("to judge for another machine, pass --host FILE, or --driver and --gpu");
         }
     }
@@ -150,15 +148,19 @@ fn hosts(site: &Site, arguments: &Arguments) -> Result<Vec<Group>> {
                 !arguments.gpu.is_empty(),
                 "--driver needs --gpu, as in `--gpu sm_90:nvidia`, or --host"
             );
-            let node = Node::describe(driver, &arguments.gpu);
+            let mut node = Node::describe(driver, &arguments.gpu);
+            node.host.cpu = arguments.cpu.map(|platform| platform.cpu);
             vec![Group { names: vec!["described".into()], node }]
         }
-        (None, true) => vec![Group { names: vec!["this machine".into()], node: site.probe() }],
+        (None, true) => vec![Group {
+            names: vec!["this machine".into()],
+            node: site.probe(cudagate_node::Freshness::Cached),
+        }],
     };
     let stores = Some(&arguments.compat_store).filter(|stores| !stores.is_empty());
     let is_described = !arguments.gpu.is_empty();
     if let Some(stores) = stores.or(is_described.then_some(&site.config.compat_store)) {
-        let sets = supposing::sets(stores);
+        let sets = what_if::sets(stores);
         groups.iter_mut().for_each(|group| group.node.use_compat(sets.clone()));
     } else if arguments.host.is_empty() {
         groups[0].node.store_problems.iter().for_each(|problem| output::remark(problem));

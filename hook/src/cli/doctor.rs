@@ -1,8 +1,8 @@
-use super::Exit;
 use super::output::{self, BAD, BOLD, GOOD, PLAIN, Table, WARN};
-use crate::config::ConfigFile;
 use crate::doctor::{self, Check, Diagnosis, Status};
+use crate::exit::Exit;
 use anyhow::Result;
+use cudagate_judge::config::ConfigFile;
 
 #[derive(clap::Args)]
 pub struct Arguments {

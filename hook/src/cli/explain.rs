@@ -1,5 +1,5 @@
-use super::Exit;
 use super::output::{self, BOLD, PLAIN, Table};
+use crate::exit::Exit;
 use anyhow::Result;
 
 const FINDINGS: &str = include_str!("../../../docs/findings.md");
@@ -24,7 +24,7 @@ pub fn run(arguments: Arguments) -> Result<Exit> {
     let Some((code, text)) =
         sections().find(|(code, _)| code.eq_ignore_ascii_case(&asked.replace('_', "-")))
     else {
-        let hint = crate::text::nearest(&asked, sections().map(|(code, _)| code))
+        let hint = cudagate_formats::text::nearest(&asked, sections().map(|(code, _)| code))
             .map(|code| format!("; did you mean `{code}`?"));
         anyhow::bail!(
             "`{asked}` is not one of cudagate's codes{}",

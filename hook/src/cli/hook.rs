@@ -1,8 +1,8 @@
-use super::Exit;
-use crate::config::ConfigFile;
-use crate::container::HookStage;
+use crate::exit::Exit;
+use crate::oci::HookStage;
 use crate::runtime::{hook, variables};
 use anyhow::Result;
+use cudagate_judge::config::ConfigFile;
 use std::ffi::OsString;
 
 #[derive(clap::Args)]

@@ -1,9 +1,9 @@
 use super::{Exit, output};
-use crate::config::ConfigFile;
-use crate::host::{self, Freshness};
 use crate::install::{self, Engine, Plan, Root, in_use};
-use crate::pipeline::Site;
 use anyhow::Result;
+use cudagate_judge::Site;
+use cudagate_judge::config::ConfigFile;
+use cudagate_node::Freshness;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -33,10 +33,10 @@ pub fn install(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     // A configuration that does not load would stop every GPU container from now on.
     if root.is_live() && !arguments.dry_run {
         let site = Site::new(config.load()?);
-        site.panel()?;
-        let node = host::probe(&site.config, &site.cache, Freshness::Fresh);
+        site.policies()?;
+        let node = site.probe(Freshness::Fresh);
         output::say(format!("Policies compiled and node probed: {}.", node.summary()))?;
-        if let Err(error) = crate::trust::check_if_root(&std::env::current_exe()?) {
+        if let Err(error) = cudagate_system::trust::check_if_root(&std::env::current_exe()?) {
             output::remark(&format!(
                 "root will run this program for every container, and {error:#}"
             ));

@@ -1,11 +1,11 @@
 use super::output::{self, BAD, DIM, PLAIN, Table, severity_style, verdict_style};
 use super::selection::Selection;
 use super::{Exit, report};
-use crate::config::{ConfigFile, Mode};
-use crate::plan::Verdict;
-use crate::record::metrics::Tally;
-use crate::record::{Ending, Record};
+use crate::metrics::Tally;
 use anyhow::Result;
+use cudagate_judge::config::{ConfigFile, Mode};
+use cudagate_judge::plan::Verdict;
+use cudagate_judge::record::{Ending, Record};
 use std::collections::VecDeque;
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let visited = arguments.selection.visit(&config, |record, line| {
         tally.add(&record);
         if arguments.json {
-            lines.push_back(format!("{}\n", crate::text::printable_json(line)));
+            lines.push_back(format!("{}\n", cudagate_formats::text::printable_json(line)));
             if arguments.last.is_none() && !output::print(&lines.pop_front().unwrap_or_default())? {
                 return Err(ReaderGone.into());
             }
@@ -62,7 +62,7 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     }
 
     if arguments.metrics {
-        output::print(&tally.prometheus())?;
+        output::print(&tally.prometheus()?)?;
     } else if arguments.json {
         output::print(&lines.into_iter().collect::<String>())?;
     } else if tally.starts.is_empty() {

@@ -2,18 +2,20 @@
 
 use super::output::{self, BAD, BOLD, DIM, PLAIN, Table, verdict_style};
 use super::{Exit, report};
-use crate::fleet::{Group, LowestDriver, Overrides, Target};
-use crate::pipeline::Site;
-use crate::plan::{Outcome, Panel, Sources, Verdict};
+use crate::target::{Overrides, Target};
 use anyhow::Result;
+use cudagate_judge::fleet::{Group, LowestDriver};
+use cudagate_judge::plan::{Outcome, PolicySet, Verdict};
+use cudagate_judge::{Site, decide, fleet};
 use serde::Serialize;
+use std::collections::BTreeSet;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 pub struct Fleet<'a> {
     pub site: &'a Site,
-    pub panel: &'a Panel,
-    pub chooser: &'a Panel,
+    pub policies: &'a PolicySet,
+    pub choosers: &'a PolicySet,
     pub hosts: &'a [Group],
-    pub sources: Sources,
 }
 
 #[derive(Serialize)]
@@ -62,45 +64,44 @@ impl Fleet<'_> {
     }
 
     fn row(&self, target: &Target, overrides: &Overrides) -> Row {
-        let row = Row { image: target.name(), ..Row::default() };
-        let subject = match target.open(self.site, &self.hosts[0].node, overrides) {
-            Ok(subject) => subject,
-            Err(error) => return Row { error: Some(format!("{error:#}")), ..row },
-        };
-        if let Some(doubt) = subject.missing_program() {
-            output::remark(&format!("{}: {doubt}", row.image));
+        let row = || Row { image: target.name(), ..Row::default() };
+        self.judge(target, overrides, row())
+            .unwrap_or_else(|error| Row { error: Some(format!("{error:#}")), ..row() })
+    }
+
+    fn judge(&self, target: &Target, overrides: &Overrides, mut row: Row) -> Result<Row> {
+        let (mut by_cpu, mut kinds) = (BTreeMap::new(), BTreeSet::new());
+        for Group { node, .. } in self.hosts {
+            let platform = node.platform()?;
+            let opened = match by_cpu.entry(platform.name) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(place) => {
+                    let opened = target.open(self.site, platform, overrides)?;
+                    if let Some(doubt) = opened.missing_program() {
+                        output::remark(&format!("{}: {doubt}", row.image));
+                    }
+                    place.insert(opened)
+                }
+            };
+            row.results.push(decide(self.policies, &opened.subject, node).judgement.outcome);
+            // Whether PTX must be compiled, and so what the image needs, depends on the GPU.
+            let gpus: BTreeSet<_> =
+                node.host.gpus.iter().map(|gpu| (gpu.compute_capability, gpu.brand)).collect();
+            if kinds.insert((platform.name, gpus)) {
+                row.lowest_driver = row.lowest_driver.max(Some(fleet::lowest_driver(
+                    self.choosers,
+                    &opened.subject,
+                    node,
+                )));
+            }
         }
-        // Whether PTX must be compiled, and so what the image needs, depends on the GPU.
-        let architectures = |group: &&Group| {
-            group
-                .node
-                .host
-                .gpus
-                .iter()
-                .map(|gpu| (gpu.compute_capability, gpu.brand))
-                .collect::<std::collections::BTreeSet<_>>()
-        };
-        let mut kinds: Vec<_> = self.hosts.iter().collect();
-        kinds.sort_by_cached_key(architectures);
-        kinds.dedup_by_key(|group| architectures(group));
-        Row {
-            lowest_driver: kinds
-                .iter()
-                .map(|group| subject.lowest_driver(self.chooser, &group.node))
-                .max(),
-            results: self
-                .hosts
-                .iter()
-                .map(|group| subject.judge(self.panel, &group.node, self.sources).outcome)
-                .collect(),
-            ..row
-        }
+        Ok(row)
     }
 }
 
 impl Column<'_> {
     fn label(&self) -> String {
-        let first = crate::text::shorten(&self.names[0], 20);
+        let first = cudagate_formats::text::shorten(&self.names[0], 20);
         if self.names.len() == 1 {
             first.into_owned()
         } else {

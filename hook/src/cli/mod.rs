@@ -15,36 +15,18 @@ mod probe;
 mod replay;
 mod report;
 mod selection;
-mod supposing;
+mod what_if;
 
-use crate::config::ConfigFile;
+use crate::exit::{Exit, error_line};
+use crate::logging;
 use crate::runtime::{self, wrapper};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use cudagate_judge::config::ConfigFile;
+use cudagate_judge::config::LogLevel;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-
-/// How a command ends.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Exit {
-    Success = 0,
-    /// The command worked, and its answer is no.
-    Negative = 1,
-    Malfunction = 2,
-}
-
-impl Exit {
-    fn unless(negative: bool) -> Self {
-        if negative { Self::Negative } else { Self::Success }
-    }
-}
-
-impl From<Exit> for std::process::ExitCode {
-    fn from(exit: Exit) -> Self {
-        (exit as u8).into()
-    }
-}
 
 /// Makes CUDA images run on this node's GPUs, or refuses them with the fix
 #[derive(Parser)]
@@ -53,6 +35,9 @@ struct Cli {
     /// The configuration [default: /etc/cudagate/config.toml]
     #[arg(long, global = true, value_name = "FILE", display_order = 100)]
     config: Option<PathBuf>,
+    /// Say what is being done: on standard error, or for a start in trace.log beside the decision log
+    #[arg(long, global = true, ignore_case = true, value_name = "LEVEL", display_order = 101)]
+    log_level: Option<LogLevel>,
     #[command(subcommand)]
     command: Command,
 }
@@ -98,16 +83,16 @@ enum Command {
     Generate { folder: PathBuf },
     /// The probe's child
     #[command(hide = true)]
-    ProbeLibrary { api: crate::host::child::Api, library: PathBuf },
+    ProbeLibrary { api: cudagate_node::child::Api, library: PathBuf },
 }
 
 pub fn run(arguments: Vec<OsString>) -> Exit {
-    let name = arguments.first().map_or("", |path| crate::files::name(Path::new(path)));
+    let name = arguments.first().map_or("", |path| cudagate_system::files::name(Path::new(path)));
     let result = match name {
         runtime::WRAPPER => {
             Ok(wrap(&ConfigFile::default(), &wrapper::Options::default(), &arguments[1..]))
         }
-        runtime::LEGACY_HOOK => hook::stand_in(&arguments[1..]),
+        crate::oci::LEGACY_HOOK => hook::stand_in(&arguments[1..]),
         _ => dispatch(Cli::parse_from(arguments)),
     };
     result.unwrap_or_else(|error| {
@@ -116,7 +101,11 @@ pub fn run(arguments: Vec<OsString>) -> Exit {
     })
 }
 
-fn dispatch(Cli { config, command }: Cli) -> Result<Exit> {
+fn dispatch(Cli { config, log_level, command }: Cli) -> Result<Exit> {
+    _ = log_level.map(|level| logging::FLAG.set(level));
+    if !matches!(command, Command::Hook(_) | Command::Runtime { .. }) {
+        logging::to_stderr();
+    }
     let config = &ConfigFile(config);
     match command {
         Command::Probe(arguments) => probe::run(config, arguments),
@@ -133,7 +122,7 @@ fn dispatch(Cli { config, command }: Cli) -> Result<Exit> {
         Command::Runtime { options, arguments } => Ok(wrap(config, &options, &arguments)),
         Command::Generate { folder } => generate::run(&folder),
         Command::ProbeLibrary { api, library } => {
-            crate::host::child::serve(api, &library).map(|()| Exit::Success)
+            Ok(cudagate_node::child::serve(api, &library).map(|()| Exit::Success)?)
         }
     }
 }
@@ -142,14 +131,6 @@ fn wrap(config: &ConfigFile, options: &wrapper::Options, arguments: &[OsString])
     wrapper::run(config, options, arguments);
     // runc's own status for a failure.
     Exit::Negative
-}
-
-/// An error with its causes, on one line that is safe to show.
-pub(crate) fn error_line(error: &anyhow::Error) -> String {
-    format!(
-        "cudagate: {}",
-        crate::text::printable(&crate::text::shorten(&format!("{error:#}"), 4000))
-    )
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! Printing: coloured only on a terminal, wrapped to its width, and quiet when the reader has gone.
 
-use crate::plan::Verdict;
-use crate::text;
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
+use cudagate_formats::text;
+use cudagate_judge::plan::Verdict;
 use cudagate_sdk::Severity;
 use std::io::Write;
 
@@ -16,11 +16,19 @@ pub const WARN: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 
 pub fn verdict_style(verdict: Verdict) -> Style {
-    [GOOD, NOTE, BAD][verdict as usize]
+    match verdict {
+        Verdict::Allow => GOOD,
+        Verdict::Repair => NOTE,
+        Verdict::Reject => BAD,
+    }
 }
 
 pub fn severity_style(severity: Severity) -> Style {
-    [DIM, WARN, BAD][severity as usize]
+    match severity {
+        Severity::Info => DIM,
+        Severity::Warn => WARN,
+        Severity::Reject => BAD,
+    }
 }
 
 /// Lines are wrapped only for a terminal, so that `grep` finds a whole message.

@@ -1,9 +1,9 @@
-use super::Exit;
 use super::output::{self, Table};
-use crate::config::ConfigFile;
-use crate::host::{self, Freshness, Node};
-use crate::pipeline::Site;
+use crate::exit::Exit;
 use anyhow::Result;
+use cudagate_judge::Site;
+use cudagate_judge::config::ConfigFile;
+use cudagate_node::{Freshness, Node};
 use cudagate_sdk::cuda::compat;
 use cudagate_sdk::{Gpu, Source};
 
@@ -19,18 +19,14 @@ pub struct Arguments {
 
 pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let site = Site::new(config.load()?);
-    let node = host::probe(
-        &site.config,
-        &site.cache,
-        if arguments.refresh { Freshness::Fresh } else { Freshness::Cached },
-    );
+    let node = site.probe(if arguments.refresh { Freshness::Fresh } else { Freshness::Cached });
     site.cache
         .problem
         .iter()
         .for_each(|problem| output::remark(&format!("the cache is not used: {problem}")));
     if arguments.json { output::print_json(&node) } else { table(&node).print() }?;
     if arguments.refresh {
-        site.panel()?;
+        site.policies()?;
     }
     Ok(Exit::Success)
 }

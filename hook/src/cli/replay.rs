@@ -1,13 +1,13 @@
 use super::output::{self, BOLD, PLAIN, Table, WARN, verdict_style};
 use super::selection::Selection;
-use super::{Exit, report, supposing};
+use super::{Exit, report, what_if};
 use crate::authoring::project;
-use crate::config::{self, ConfigFile, Document, Grants, Mode, Origin, PolicyConfig};
-use crate::engine::{Metadata, Policy};
-use crate::pipeline::Site;
-use crate::plan::{Outcome, Panel, Verdict};
-use crate::record::replay::{self, Supposing};
 use anyhow::{Context, Result};
+use cudagate_judge::Site;
+use cudagate_judge::config::{ConfigFile, Document, Grants, Mode, Origin, PolicyConfig};
+use cudagate_judge::plan::{Outcome, PolicySet, Verdict};
+use cudagate_judge::record::replay::{self, WhatIf};
+use cudagate_judge::wasm::{Metadata, Policy};
 use cudagate_sdk::{Action, Severity, Source, Version};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,10 +21,10 @@ pub struct Arguments {
     #[command(flatten)]
     selection: Selection,
     /// Suppose that the nodes had this driver
-    #[arg(long, value_name = "VERSION", value_parser = supposing::driver)]
+    #[arg(long, value_name = "VERSION", value_parser = what_if::driver)]
     driver: Option<Version>,
     /// Suppose that they had this compat store
-    #[arg(long, value_name = "DIR", value_parser = supposing::store)]
+    #[arg(long, value_name = "DIR", value_parser = what_if::store)]
     compat_store: Vec<PathBuf>,
     /// Run this module or project in place of the policy of its name, or else last with every grant
     #[arg(long, value_name = "FILE|DIR")]
@@ -36,7 +36,7 @@ pub struct Arguments {
 
 /// What counts as the same decision. Messages, and the host's version, are left out.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-struct Essence {
+struct Summary {
     verdict: Verdict,
     /// `host`, or a compat set's source and version.
     driver: Option<String>,
@@ -44,10 +44,10 @@ struct Essence {
     actions: BTreeSet<String>,
 }
 
-impl Essence {
+impl Summary {
     fn of(outcome: &Outcome) -> Self {
         let findings = outcome.findings.iter().filter(|found| {
-            found.finding.severity > Severity::Info && found.policy != crate::runtime::hook::SELF
+            found.finding.severity > Severity::Info && found.policy != cudagate_judge::plan::SELF
         });
         let starts = outcome.verdict != Verdict::Reject;
         let driver = outcome.driver.as_ref().filter(|_| starts);
@@ -78,9 +78,9 @@ impl Essence {
 struct Change {
     image: String,
     starts: usize,
-    before: Essence,
+    before: Summary,
     /// Absent if the record cannot answer a question that a policy now asks.
-    after: Option<Essence>,
+    after: Option<Summary>,
     reason: String,
 }
 
@@ -96,14 +96,14 @@ struct Report {
 
 pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let site = Site::new(file.load()?);
-    let panel = panel(&site, &arguments.policy)?;
-    let other_config =
-        file.0.is_some() && site.config.compat_store != [PathBuf::from(config::DEFAULT_STORE)];
+    let policies = policies(&site, &arguments.policy)?;
+    let other_config = file.0.is_some()
+        && site.config.compat_store != [PathBuf::from(cudagate_node::DEFAULT_STORE)];
     let stores = Some(&arguments.compat_store)
         .filter(|stores| !stores.is_empty())
         .or(other_config.then_some(&site.config.compat_store));
-    let store = stores.map(|stores| supposing::sets(stores));
-    let supposing = Supposing { driver: arguments.driver, store };
+    let store = stores.map(|stores| what_if::sets(stores));
+    let what_if = WhatIf { driver: arguments.driver, store };
 
     let (mut report, mut changes) = (Report::default(), BTreeMap::new());
     arguments.selection.visit(&site.config, |record, _| {
@@ -112,10 +112,10 @@ pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
             return Ok(());
         }
         report.replayed += 1;
-        let before = Essence::of(&record.outcome);
-        let (after, reason) = match replay::replay(&record, &panel, &supposing) {
+        let before = Summary::of(&record.outcome);
+        let (after, reason) = match replay::replay(&record, &policies, &what_if) {
             Ok(judgement) => {
-                (Some(Essence::of(&judgement.outcome)), report::gist(&judgement.outcome))
+                (Some(Summary::of(&judgement.outcome)), report::gist(&judgement.outcome))
             }
             Err(question) => (
                 None,
@@ -141,8 +141,8 @@ pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     Ok(Exit::unless(report.changes.iter().any(breaks)))
 }
 
-fn panel(site: &Site, modules: &[PathBuf]) -> Result<Panel> {
-    let (engine, mut configs) = (site.engine()?, site.config.policies.clone());
+fn policies(site: &Site, modules: &[PathBuf]) -> Result<PolicySet> {
+    let (sandbox, mut configs) = (site.sandbox()?, site.config.policies.clone());
     let mut tried = Vec::new();
     for path in modules {
         let origin = Origin::File { path: project::module(path)?, sha256: None };
@@ -150,7 +150,11 @@ fn panel(site: &Site, modules: &[PathBuf]) -> Result<Panel> {
             Metadata::read(&origin.read()?.0).with_context(|| path.display().to_string())?.name;
         configs.retain(|config| config.name != name || config.mode != Mode::Off);
         match configs.iter_mut().find(|config| config.name == name) {
-            Some(config) => (config.origin, config.mode) = (origin, Mode::Enforce),
+            Some(config) => {
+                let wants = site.load_policy(&sandbox, config).map(|policy| policy.settings.wants);
+                config.grants = Some(config.grants_given(&wants.unwrap_or_default()));
+                (config.origin, config.mode) = (origin, Mode::Enforce);
+            }
             None => configs.push(PolicyConfig::new(
                 &name,
                 origin,
@@ -161,10 +165,10 @@ fn panel(site: &Site, modules: &[PathBuf]) -> Result<Panel> {
         tried.push(name);
     }
     // A module that is only being tried changes nothing, so it need not be root's.
-    Panel::load_with(&configs, |config| match tried.contains(&config.name) {
-        true => Policy::open(&engine, &config.origin)?.configure(&config.settings),
-        false => Policy::load(&engine, config),
-    })
+    Ok(PolicySet::load(&configs, |config| match tried.contains(&config.name) {
+        true => Policy::open(&sandbox, &config.origin)?.configure(&config.settings),
+        false => site.load_policy(&sandbox, config),
+    })?)
 }
 
 fn print(report: &Report) -> Result<()> {

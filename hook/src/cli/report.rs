@@ -1,14 +1,18 @@
 //! A decision, for a person.
 
 use super::output::{BOLD, DIM, PLAIN, Table, severity_style, verdict_style};
-use crate::fleet::LowestDriver;
-use crate::host::Node;
-use crate::plan::{Outcome, Run, Verdict};
 use anyhow::Result;
+use cudagate_judge::fleet::LowestDriver;
+use cudagate_judge::plan::{Outcome, Run, Verdict};
+use cudagate_node::Node;
 use cudagate_sdk::{Action, Fault, Finding, Severity, Source};
 
 pub fn word(verdict: Verdict) -> &'static str {
-    ["runs", "repaired", "refused"][verdict as usize]
+    match verdict {
+        Verdict::Allow => "runs",
+        Verdict::Repair => "repaired",
+        Verdict::Reject => "refused",
+    }
 }
 
 pub fn lowest(driver: &LowestDriver) -> String {
@@ -141,7 +145,7 @@ pub fn runs(runs: &[Run]) -> Result<()> {
                     if answer == "{}" {
                         "nothing".into()
                     } else {
-                        crate::text::shorten(&answer, 300)
+                        cudagate_formats::text::shorten(&answer, 300)
                     }
                 ),
             );

@@ -1,10 +1,10 @@
 //! The options with which `log` and `replay` choose records.
 
 use super::output;
-use crate::config::Config;
-use crate::plan::Verdict;
-use crate::record::{self, Record};
 use anyhow::Result;
+use cudagate_judge::config::Config;
+use cudagate_judge::plan::Verdict;
+use cudagate_judge::record::{self, Record};
 use cudagate_sdk::Pattern;
 use jiff::Timestamp;
 use std::path::PathBuf;

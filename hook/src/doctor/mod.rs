@@ -1,16 +1,17 @@
 //! Whether this node is fit for GPU containers, and what to mend if it is not.
 
+mod engines;
 mod health;
 mod node;
 mod site;
 
 pub use health::{Health, Status};
 
-use crate::config::ConfigFile;
-use crate::host::{self, Freshness};
-use crate::install;
-use crate::pipeline::Site;
+use cudagate_judge::config::ConfigFile;
+use cudagate_node::Freshness;
+
 use anyhow::Result;
+use cudagate_judge::Site;
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -31,10 +32,10 @@ pub fn diagnose(file: &ConfigFile) -> Result<Diagnosis> {
     let mut add = |subject: &str, results: Vec<Health>| {
         checks.extend(results.into_iter().map(|health| Check { subject: subject.into(), health }));
     };
-    let loaded = file.load();
+    let loaded = file.load().map_err(anyhow::Error::from);
     add("config", site::config(file, &loaded));
     let site = Site::new(loaded.unwrap_or_else(|_| file.salvage()));
-    let node = host::probe(&site.config, &site.cache, Freshness::Fresh);
+    let node = site.probe(Freshness::Fresh);
     add("driver", node::driver(&site, &node)?);
     add("devices", Vec::from_iter(node::devices(&node)));
     add("compat", node::store(&node));
@@ -43,7 +44,7 @@ pub fn diagnose(file: &ConfigFile) -> Result<Diagnosis> {
     add("policies", vec![working]);
     add("cache", vec![site::cache(&site)]);
     add("log", vec![site::log(&site.config.log)]);
-    for (engine, health) in install::examine(file) {
+    for (engine, health) in engines::examine(file) {
         add(&engine, vec![health]);
     }
     Ok(Diagnosis { fit: checks.iter().all(|check| check.health.status != Status::Fail), checks })

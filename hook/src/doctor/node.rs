@@ -1,28 +1,25 @@
 //! Checks of the driver, its devices and the compat store.
 
 use super::Health;
-use crate::config::Config;
-use crate::container::Container;
-use crate::host::{Node, kernel};
-use crate::pipeline::{self, Site};
-use crate::plan::{Panel, Sources};
-use crate::record::replay::Recorded;
 use anyhow::Result;
+use cudagate_image::tree::MemoryTree;
+use cudagate_judge::config::Config;
+use cudagate_judge::plan::PolicySet;
+use cudagate_judge::{Container, Site};
+use cudagate_node::{Node, kernel};
 use cudagate_sdk::cuda::compat;
-use cudagate_sdk::{DriverSet, Finding, Input, Severity, Source};
+use cudagate_sdk::{DriverSet, Finding, Severity, Source};
 
 use std::rc::Rc;
 
-/// The `node-health` policy's view of a compute container that gets every GPU.
+/// What the bundled policy for the node's health makes of a compute container that gets every GPU.
 pub fn driver(site: &Site, node: &Node) -> Result<Vec<Health>> {
-    let mut judges = Config::default().policies;
-    judges.retain(|policy| policy.name == "node-health");
-    let container = Container::default().facts(&site.config, &node.host);
-    let mut input = Input { container, ..Input::default() };
-    pipeline::place_on(&mut input, node);
-    let panel = Panel::load(&site.engine()?, &judges)?;
-    let findings =
-        panel.judge(&input, Rc::new(Recorded::default()), Sources::Here).outcome.findings;
+    let (mut judges, sandbox) = (Config::default().policies, site.sandbox()?);
+    judges.retain(|policy| policy.role() == Some(cudagate_judge::wasm::Role::NodeHealth));
+    let policies = PolicySet::load(&judges, |config| site.load_policy(&sandbox, config))?;
+    let reader = site.reader(Rc::new(MemoryTree::default()), node.platform()?);
+    let (subject, _) = site.inspect(&Container::default(), reader)?;
+    let findings = cudagate_judge::decide(&policies, &subject, node).judgement.outcome.findings;
     if findings.is_empty() {
         return Ok(vec![Health::ok(node.summary())]);
     }

@@ -1,12 +1,11 @@
 //! Checks of the configuration, the policies, the cache and the log.
 
 use super::Health;
-use crate::config::{Config, ConfigFile, LogConfig, Mode};
-use crate::engine::Policy;
-use crate::pipeline::Site;
-use crate::runtime::toolkit::ToolkitConfig;
-use crate::trust;
 use anyhow::Result;
+use cudagate_judge::Site;
+use cudagate_judge::config::toolkit::ToolkitConfig;
+use cudagate_judge::config::{Config, ConfigFile, LogConfig, Mode};
+use cudagate_system::trust;
 use std::path::Path;
 
 pub fn config(file: &ConfigFile, loaded: &Result<Config>) -> Vec<Health> {
@@ -26,10 +25,13 @@ pub fn config(file: &ConfigFile, loaded: &Result<Config>) -> Vec<Health> {
 
 /// One result for each policy that is broken, and one that names the rest.
 pub fn policies(site: &Site) -> Result<(Vec<Health>, Health)> {
-    let (engine, mut broken, mut working) = (site.engine()?, Vec::new(), Vec::new());
+    let (sandbox, mut broken, mut working) = (site.sandbox()?, Vec::new(), Vec::new());
     for config in site.config.policies.iter().filter(|config| config.mode != Mode::Off) {
         let name = &config.name;
-        match Policy::load(&engine, config).and_then(|policy| policy.configure(&config.settings)) {
+        match site
+            .load_policy(&sandbox, config)
+            .and_then(|policy| policy.configure(&config.settings))
+        {
             Ok(_) if config.mode == Mode::Audit => working.push(format!("{name} (audit)")),
             Ok(_) => working.push(name.clone()),
             Err(error) => {

@@ -134,7 +134,7 @@ fn merge(base: &mut Value, over: Value) {
     }
 }
 
-pub fn plan(planner: &mut Planner<'_>) -> Result<()> {
+pub(super) fn plan(planner: &mut Planner<'_>) -> Result<()> {
     let release = release(planner.root);
     let is_recent = release.is_some_and(|release| release >= (2, 2));
     let files = files(planner.root, is_recent)?;

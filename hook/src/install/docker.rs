@@ -3,7 +3,7 @@
 use super::Edit;
 use super::engines::{DEFAULT_RUNTIME, LOCAL_BIN, NAMED_RUNTIME, Planner, RuntimeKind, key};
 use super::settings::Settings;
-use crate::runtime::LEGACY_HOOK;
+use crate::oci::LEGACY_HOOK;
 use anyhow::Result;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -28,7 +28,7 @@ pub fn stand_in() -> PathBuf {
     Path::new(LOCAL_BIN).join(LEGACY_HOOK)
 }
 
-pub fn plan(planner: &mut Planner<'_>) -> Result<()> {
+pub(super) fn plan(planner: &mut Planner<'_>) -> Result<()> {
     let settings = planner.root.settings(DAEMON_JSON)?;
     let (default, programs) = (default_runtime(&settings), programs(&settings));
     planner.uses_nvidia =

@@ -3,11 +3,11 @@
 use super::launcher::Launcher;
 use super::receipt::receipt;
 use super::{Edit, Root};
-use crate::config::ConfigFile;
-use crate::files;
 use crate::runtime::WRAPPER;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use cudagate_judge::config::ConfigFile;
+use cudagate_system::files;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -114,12 +114,15 @@ impl Engine {
 impl Planner<'_> {
     /// The wrapper's path: the package's own link, or a new one.
     pub fn wrapper(&mut self) -> String {
-        if let Some(path) =
-            self.config.0.as_ref().filter(|path| *path != Path::new(crate::config::DEFAULT_PATH))
+        if let Some(path) = self
+            .config
+            .0
+            .as_ref()
+            .filter(|path| *path != Path::new(cudagate_judge::config::DEFAULT_PATH))
         {
             self.notes.push(format!(
                 "{WRAPPER} reads {}, not {}; make the first a link to the second.",
-                crate::config::DEFAULT_PATH,
+                cudagate_judge::config::DEFAULT_PATH,
                 path.display()
             ));
         }

@@ -23,12 +23,12 @@ fn hook_file(planner: &mut Planner<'_>, folder: &str, name: &str, stage: &str) -
 }
 
 /// CRI-O reads the vendor's folder unless told otherwise, and has no precreate stage.
-pub fn cri_o(planner: &mut Planner<'_>) -> Result<()> {
+pub(super) fn cri_o(planner: &mut Planner<'_>) -> Result<()> {
     planner.notes.push(UNCHANGED.into());
     hook_file(planner, VENDOR_HOOKS, "zz-cudagate-crio", "prestart")
 }
 
-pub fn podman(planner: &mut Planner<'_>) -> Result<()> {
+pub(super) fn podman(planner: &mut Planner<'_>) -> Result<()> {
     hook_file(planner, SITE_HOOKS, "zz-cudagate", "prestart")?;
     // CRI-O may read the site's folder too, and refuses a stage that it does not know.
     let has_crio = planner.root.host_path(Path::new("/etc/crio")).exists();

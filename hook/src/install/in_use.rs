@@ -4,9 +4,9 @@ use super::docker::{self, DAEMON_JSON};
 use super::engines::{DEFAULT_RUNTIME, NAMED_RUNTIME};
 use super::receipt::receipt;
 use super::{Engine, Root, containerd};
-use crate::files::{self, Identity, Lifetime};
 use crate::runtime::WRAPPER;
 use anyhow::Result;
+use cudagate_system::files::{self, Identity, Lifetime};
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
@@ -16,16 +16,18 @@ const TASKS: [&str; 2] = [
 ];
 
 /// The process of the engine's daemon, if one runs on this machine and not in a container on it.
-pub fn daemon(engine: Engine) -> Option<PathBuf> {
+pub fn daemon(engine: Engine) -> Option<i32> {
     let name = match engine {
-        Engine::Docker => "dockerd\n",
-        Engine::Containerd => "containerd\n",
+        Engine::Docker => "dockerd",
+        Engine::Containerd => "containerd",
         _ => return None,
     };
     let run = Identity::of(Path::new("/run"))?;
-    files::list(Path::new("/proc")).into_iter().find(|process| {
-        std::fs::read_to_string(process.join("comm")).is_ok_and(|found| found == name)
-            && Identity::of(&process.join("root/run")).is_some_and(|its| its.is_same_file(&run))
+    let processes =
+        procfs::process::all_processes().ok()?.filter_map(|process| process.ok()?.stat().ok());
+    processes.filter(|process| process.comm == name).map(|process| process.pid).find(|pid| {
+        Identity::of(Path::new(&format!("/proc/{pid}/root/run")))
+            .is_some_and(|its| its.is_same_file(&run))
     })
 }
 
@@ -49,8 +51,11 @@ fn docker_containers(root: &Root) -> Result<Vec<DockerContainer>> {
         .chain([data])
         .flat_map(|top| files::list(&top.join("containers")));
     let read = |folder: PathBuf| {
-        let container =
-            crate::text::read_json(&folder.join("hostconfig.json"), "docker's record").ok()?;
+        let container = cudagate_system::text_file::read_json(
+            &folder.join("hostconfig.json"),
+            "docker's record",
+        )
+        .ok()?;
         Some(DockerContainer { id: format!("{:.12}", files::name(&folder)), ..container })
     };
     Ok(folders.filter_map(read).collect())
@@ -68,7 +73,8 @@ fn tasks() -> Vec<(String, PathBuf)> {
         .flat_map(|space| files::list(&space));
     let read = |bundle: PathBuf| {
         let options: Options =
-            crate::text::read_json(&bundle.join("options.json"), "a shim's options").ok()?;
+            cudagate_system::text_file::read_json(&bundle.join("options.json"), "a shim's options")
+                .ok()?;
         Some((format!("{:.12}", files::name(&bundle)), options.binary_name))
     };
     bundles.filter_map(read).collect()
@@ -110,9 +116,11 @@ fn restart_note(engine: Engine) -> PathBuf {
 /// Before uninstalling, notes a daemon that will go on calling the wrapper until it is restarted.
 pub fn note_daemon(engine: Engine, root: &Root) -> Result<()> {
     match daemon(engine).filter(|_| root.is_live()) {
-        Some(process) if defaults_to_wrapper(engine, root).unwrap_or(false) => {
-            files::replace(&restart_note(engine), files::name(&process).as_bytes(), Lifetime::Brief)
-        }
+        Some(process) if defaults_to_wrapper(engine, root).unwrap_or(false) => Ok(files::replace(
+            &restart_note(engine),
+            process.to_string().as_bytes(),
+            Lifetime::Brief,
+        )?),
         _ => Ok(()),
     }
 }
@@ -129,7 +137,7 @@ pub fn obstacles(engine: Engine, root: &Root) -> Result<Vec<String>> {
             let ids = ids.join(" ");
             steps.push(format!(
                 "remove the containers that {what}: {}",
-                crate::text::shorten(&ids, 400)
+                cudagate_formats::text::shorten(&ids, 400)
             ));
         }
     };
@@ -178,7 +186,7 @@ pub fn obstacles(engine: Engine, root: &Root) -> Result<Vec<String>> {
                 "run `cudagate uninstall --engine {engine}`, and then `systemctl restart {engine}`"
             ));
         } else if std::fs::read_to_string(restart_note(engine))
-            .is_ok_and(|pid| pid == files::name(&process))
+            .is_ok_and(|pid| pid == process.to_string())
         {
             steps.push(format!("run `systemctl restart {engine}`"));
         }
@@ -190,8 +198,9 @@ pub fn obstacles(engine: Engine, root: &Root) -> Result<Vec<String>> {
 pub fn cdi_obstacles(root: &Root) -> Vec<String> {
     let folders = ["/etc/cdi", "/run/cdi"].map(|folder| root.host_path(Path::new(folder)));
     let files = folders.iter().flat_map(|folder| files::list(folder));
-    let is_ours =
-        |path: &PathBuf| crate::text::read(path).is_ok_and(|text| text.contains("/cudagate\""));
+    let is_ours = |path: &PathBuf| {
+        cudagate_system::text_file::read(path).is_ok_and(|text| text.contains("/cudagate\""))
+    };
     files
         .filter(is_ours)
         .map(|path| format!("delete {}, and the containers that use its devices", path.display()))

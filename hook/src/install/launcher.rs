@@ -4,9 +4,9 @@
 //! its path. A script carries the arguments, and still runs containers once cudagate is gone.
 
 use super::engines::LOCAL_BIN;
-use crate::config::ConfigFile;
 use crate::runtime::WRAPPER;
 use anyhow::Result;
+use cudagate_judge::config::ConfigFile;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 

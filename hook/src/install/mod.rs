@@ -3,28 +3,27 @@
 //! An engine's needs are a list of edits. A receipt keeps what each file was, so that uninstalling
 //! restores it to the byte or, if it has been edited since, puts back only cudagate's keys.
 
-mod containerd;
-mod docker;
-mod engines;
-mod examine;
-mod hook_files;
+pub mod containerd;
+pub mod docker;
+pub mod engines;
+pub mod hook_files;
 pub mod in_use;
 mod launcher;
-mod nvidia;
-mod receipt;
+pub mod nvidia;
+pub mod receipt;
 mod root;
-mod settings;
+pub mod settings;
 mod step;
 mod uninstall;
 
 pub use engines::Engine;
-pub use examine::examine;
+
 pub use root::Root;
 pub use step::Step;
 pub use uninstall::plan_uninstall;
 
-use crate::config::ConfigFile;
 use anyhow::{Context, Result, ensure};
+use cudagate_judge::config::ConfigFile;
 use receipt::{Changed, other_receipts, receipt, receipt_path, shared_with_others};
 use serde_json::Value;
 
@@ -53,8 +52,8 @@ pub struct Plan {
 }
 
 /// What an engine's program prints, within ten seconds.
-fn ask(program: &str, arguments: &[&str]) -> Result<String> {
-    let path = crate::files::find_programs(program)
+pub fn ask(program: &str, arguments: &[&str]) -> Result<String> {
+    let path = cudagate_system::files::find_programs(program)
         .next()
         .with_context(|| format!("{program} is not installed"))?;
     let mut command = std::process::Command::new("timeout");
@@ -130,7 +129,7 @@ pub fn plan_install(
         if old.as_ref() == Some(&contents) {
             continue;
         }
-        let old_digest = old.as_deref().map(crate::engine::digest);
+        let old_digest = old.as_deref().map(cudagate_judge::wasm::digest);
         let changed = receipt.files.entry(path.clone()).or_insert_with(|| {
             backups.extend(old.is_some().then(|| Step {
                 path: path.with_added_extension(BACKUP),
@@ -140,7 +139,7 @@ pub fn plan_install(
             Changed { existed: old.is_some(), written: old_digest.clone(), keys: Vec::new() }
         });
         changed.written = (changed.written == old_digest || keys.is_empty())
-            .then(|| crate::engine::digest(&contents));
+            .then(|| cudagate_judge::wasm::digest(&contents));
         let new_keys: Vec<_> = keys
             .into_iter()
             .filter(|(key, _)| changed.keys.iter().all(|(known, _)| known != key))

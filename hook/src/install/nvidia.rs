@@ -3,8 +3,8 @@
 use super::Edit;
 use super::engines::{LOCAL_BIN, Planner, RuntimeKind, key};
 use super::launcher::Launcher;
-use crate::runtime::toolkit::{OPERATOR_PATH, PATH};
 use anyhow::Result;
+use cudagate_judge::config::toolkit::{OPERATOR_PATH, PATH};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ pub fn config_of(program: &Path) -> PathBuf {
     if program.is_absolute() && beside.exists() { beside } else { PATH.into() }
 }
 
-pub fn plan(planner: &mut Planner<'_>) -> Result<()> {
+pub(super) fn plan(planner: &mut Planner<'_>) -> Result<()> {
     let root = planner.root;
     let exists = |path: &Path| root.host_path(path).exists();
     let has_operator = exists(Path::new(OPERATOR_PATH));

@@ -40,9 +40,10 @@ pub fn receipt_path(engine: Engine) -> PathBuf {
 
 pub fn receipt(engine: Engine, root: &Root) -> Result<Option<Receipt>> {
     let path = root.host_path(&receipt_path(engine));
-    path.exists()
-        .then(|| crate::text::read_json(&path, "a receipt of `cudagate install`"))
-        .transpose()
+    Ok(path
+        .exists()
+        .then(|| cudagate_system::text_file::read_json(&path, "a receipt of `cudagate install`"))
+        .transpose()?)
 }
 
 pub fn other_receipts(engine: Engine, root: &Root) -> impl Iterator<Item = Receipt> {

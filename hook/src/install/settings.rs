@@ -1,7 +1,7 @@
 //! An engine's JSON or TOML file, changed key by key.
 
-use crate::text::{self, Style};
 use anyhow::{Context, Result};
+use cudagate_system::text_file::{self, Style};
 use serde_json::{Map, Value};
 use std::path::Path;
 use toml_edit::{DocumentMut, Item, TableLike};
@@ -20,7 +20,7 @@ enum Tree {
 impl Settings {
     /// A missing file is an empty one.
     pub fn open(path: &Path) -> Result<Self> {
-        let (text, style) = text::read_for_editing(path)?;
+        let (text, style) = text_file::read_for_editing(path)?;
         let tree = if path.extension().is_some_and(|extension| extension == "json") {
             let object: Map<_, _> =
                 serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
@@ -34,7 +34,7 @@ impl Settings {
                 indent.filter(|indent| !indent.is_empty()).unwrap_or("  ").to_owned(),
             )
         } else {
-            crate::config::Document::parse(&path.display().to_string(), &text)?;
+            cudagate_judge::config::Document::parse(&path.display().to_string(), &text)?;
             Tree::Toml(text.parse()?)
         };
         Ok(Self { tree, style })

@@ -1,8 +1,8 @@
 //! One change to one file, which can be shown or made.
 
 use super::Root;
-use crate::files::{self, Lifetime};
 use anyhow::{Context, Result, ensure};
+use cudagate_system::files::{self, Lifetime};
 use std::path::PathBuf;
 
 pub struct Step {
@@ -38,7 +38,9 @@ impl Step {
             root.0.display()
         );
         match &self.action {
-            Action::Write(contents) => return files::replace(&path, contents, Lifetime::Lasting),
+            Action::Write(contents) => {
+                return Ok(files::replace(&path, contents, Lifetime::Lasting)?);
+            }
             Action::WriteProgram(contents) => {
                 files::replace(&path, contents, Lifetime::Lasting)?;
                 std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))

@@ -6,8 +6,8 @@ use super::receipt::{receipt, receipt_path, shared_with_others};
 use super::settings::Settings;
 use super::step::Action;
 use super::{BACKUP, Engine, Plan, Root, Step, in_use};
-use crate::config::ConfigFile;
 use anyhow::Result;
+use cudagate_judge::config::ConfigFile;
 use std::path::Path;
 
 pub fn plan_uninstall(engine: Engine, root: &Root, config: &ConfigFile) -> Result<Plan> {
@@ -25,7 +25,7 @@ pub fn plan_uninstall(engine: Engine, root: &Root, config: &ConfigFile) -> Resul
         tidying.extend(original.is_some().then_some(backup));
         let Some(now) = root.read(&path)? else { continue };
         let keeps_key = keeps_runtime && path == Path::new(DAEMON_JSON);
-        let untouched = changed.written == Some(crate::engine::digest(&now))
+        let untouched = changed.written == Some(cudagate_judge::wasm::digest(&now))
             && original.is_some() == changed.existed;
         let action = match receipt.launchers.get(&path) {
             Some(launcher) if in_use::needs_launcher(engine, root, &path)? => {

@@ -3,9 +3,10 @@
 //! What an engine or an orchestrator allotted is all that it gets. `NVIDIA_VISIBLE_DEVICES` comes
 //! last, and only where the site wants that, because every CUDA image sets it to `all`.
 
-use super::toolkit::ToolkitConfig;
-use crate::config::GpusFromVariable;
-use crate::container::{GpuList, Spec, docker_folder, gpu_list, gpus};
+use crate::oci::{Spec, docker_folder, gpus};
+use cudagate_formats::{GpuList, gpu_list};
+use cudagate_judge::config::GpusFromVariable;
+use cudagate_judge::config::toolkit::ToolkitConfig;
 use serde::Deserialize;
 use std::path::Path;
 
@@ -92,8 +93,11 @@ impl Allotment {
             request.count == 0 && request.ids.as_ref().is_none_or(Vec::is_empty)
         };
         let record = docker_folder(spec, id).and_then(|folder| {
-            crate::text::read_json::<HostConfig>(&folder.join("hostconfig.json"), "docker's record")
-                .ok()
+            cudagate_system::text_file::read_json::<HostConfig>(
+                &folder.join("hostconfig.json"),
+                "docker's record",
+            )
+            .ok()
         });
         let asks_for_none =
             record.is_some_and(|record| record.device_requests.iter().all(is_empty));

@@ -3,11 +3,12 @@
 //! It names no library and no device number, so a driver upgrade cannot make it stale.
 
 use super::hook::GPU_FLAG;
-use super::{devices, hook_entry};
-use crate::config::ConfigFile;
-use crate::container::HookStage;
-use crate::host::Node;
+use super::hook_entry;
+use crate::oci::HookStage;
 use anyhow::{Result, ensure};
+use cudagate_judge::config::ConfigFile;
+use cudagate_node::Node;
+use cudagate_node::devices;
 use cudagate_sdk::{Capability, DeviceNode};
 use serde::Serialize;
 use std::path::{Path, PathBuf};

@@ -1,8 +1,8 @@
 //! Edits an OCI configuration as JSON, so that fields from any version of the specification survive.
 
-use crate::container::{HookEntry, HookStage, Spec};
-use crate::host::kernel;
+use crate::oci::{HookEntry, HookStage, Spec};
 use anyhow::{Context, Result};
+use cudagate_node::kernel;
 use cudagate_sdk::DeviceNode;
 use oci_spec::runtime::Hook;
 use serde::Deserialize;
@@ -61,7 +61,7 @@ impl Draft {
     ) -> Result<()> {
         let host = source.and_then(|source| source.metadata().ok());
         let (mode, group) = host.map_or((0o666, 0), |host| (host.mode() & 0o777, host.gid()));
-        let is_real_root = crate::trust::host_uid() == 0;
+        let is_real_root = cudagate_system::trust::host_uid() == 0;
         // In a user namespace the runtime binds the host's node, and looks for it at the same path.
         let is_bound = !is_real_root || spec.has_user_namespace();
         match source.filter(|source| is_bound && *source != Path::new(&node.path)) {
@@ -86,7 +86,9 @@ impl Draft {
 
     /// A rootless container has no device cgroup, and a rule would make the runtime look for one.
     pub fn allow_device(&mut self, node: &DeviceNode) -> Result<()> {
-        if crate::trust::host_uid() == 0 || self.0["linux"]["resources"]["devices"].is_array() {
+        if cudagate_system::trust::host_uid() == 0
+            || self.0["linux"]["resources"]["devices"].is_array()
+        {
             self.add_once(
                 &["linux", "resources", "devices"],
                 rule(node.major.into(), node.minor.into()),

@@ -1,17 +1,18 @@
 //! The devices besides GPUs that `NVIDIA_*` variables ask for. The wrapper adds them, and the hook
 //! warns of each that the container has not got.
 
-use super::toolkit::ToolkitConfig;
-use super::{allotment, devices};
-use crate::container::{GpuList, Spec, gpu_list};
-use crate::host::Node;
+use super::allotment;
+use crate::oci::Spec;
+use cudagate_formats::{GpuList, gpu_list};
+use cudagate_judge::config::toolkit::ToolkitConfig;
+use cudagate_node::Node;
+use cudagate_node::devices;
 use cudagate_sdk::DeviceNode;
 
-pub const GDS: &str = "NVIDIA_GDS";
 const IMEX: &str = "NVIDIA_IMEX_CHANNELS";
 /// Each is switched on by the value `enabled`.
 const SWITCHES: [(&str, &[&str]); 4] = [
-    (GDS, &["/dev/nvidia-fs*"]),
+    (cudagate_formats::catalog::GDS_VARIABLE, &["/dev/nvidia-fs*"]),
     ("NVIDIA_MOFED", &["/dev/infiniband/uverbs*", "/dev/infiniband/rdma_cm"]),
     ("NVIDIA_GDRCOPY", &["/dev/gdrdrv"]),
     ("NVIDIA_NVSWITCH", &["/dev/nvidia-nvswitch*"]),
@@ -78,10 +79,9 @@ pub fn requests(spec: &Spec, toolkit: &ToolkitConfig, node: &Node) -> Vec<Reques
 }
 
 fn channel(node: &Node, id: &str) -> Result<Vec<DeviceNode>, String> {
-    let number: u32 = id
-        .trim_start_matches("channel")
-        .parse()
-        .map_err(|_| format!("`{}` is no channel's number", crate::text::shorten(id, 40)))?;
+    let number: u32 = id.trim_start_matches("channel").parse().map_err(|_| {
+        format!("`{}` is no channel's number", cudagate_formats::text::shorten(id, 40))
+    })?;
     let path = format!("/dev/nvidia-caps-imex-channels/channel{number}");
     devices::existing(node, &path)
         .map(|device| vec![device])

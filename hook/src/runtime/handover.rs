@@ -1,7 +1,8 @@
 //! What the wrapper leaves in its hook entry's environment, for the hook and for its own next pass
 //! over the same bundle. An image can set annotations, but not this.
 
-use crate::container::{GpuList, HookEntry, Spec};
+use crate::oci::{HookEntry, Spec};
+use cudagate_formats::GpuList;
 use serde::{Deserialize, Serialize};
 
 const PREFIX: &str = "CUDAGATE_WRAPPER=";

@@ -2,26 +2,28 @@
 
 mod allotment;
 pub mod cdi;
-pub mod devices;
+
 mod edit;
 pub mod features;
 mod handover;
 pub mod hook;
 mod notify;
-pub mod toolkit;
+
 pub mod variables;
 pub mod wrapper;
 
-use crate::config::{Config, ConfigFile, Mode};
-use crate::container::HookStage;
-use crate::pipeline::Site;
+use crate::oci::HookStage;
 use anyhow::{Context, Result};
+use cudagate_formats::GpuList;
+use cudagate_judge::Site;
+use cudagate_judge::config::{Config, ConfigFile, Mode};
+use cudagate_judge::plan::OwnCode;
+use cudagate_node::{Node, devices};
+use cudagate_sdk::{Capability, DeviceNode};
 use oci_spec::runtime::Hook;
 
 /// The name under which this program is the runtime wrapper.
 pub const WRAPPER: &str = "cudagate-runtime";
-/// NVIDIA's prestart hook. dockerd serves `--gpus` only if it finds a program of this name.
-pub const LEGACY_HOOK: &str = "nvidia-container-runtime-hook";
 
 /// In seconds. It covers a probe that times out and a first compilation.
 const HOOK_TIMEOUT: i64 = 120;
@@ -30,6 +32,7 @@ const HOOK_TIMEOUT: i64 = 120;
 pub fn hook_entry(config: &ConfigFile, stage: &str, flags: &[&str]) -> Result<Hook> {
     let mut args = vec!["cudagate".to_owned()];
     args.extend(config.arguments()?);
+    args.extend(crate::logging::FLAG.get().map(|level| format!("--log-level={level}")));
     args.extend(["hook", stage].iter().chain(flags).map(|word| word.to_string()));
     let mut hook = Hook::default();
     hook.set_path(std::env::current_exe().context("cannot tell where this program is")?)
@@ -42,7 +45,7 @@ pub fn hook_entry(config: &ConfigFile, stage: &str, flags: &[&str]) -> Result<Ho
 
 /// The configuration, or what can be saved of a broken one and what is wrong with it.
 fn open_config(file: &ConfigFile) -> (Config, Option<anyhow::Error>) {
-    file.load().map_or_else(|error| (file.salvage(), Some(error)), |config| (config, None))
+    file.load().map_or_else(|error| (file.salvage(), Some(error.into())), |config| (config, None))
 }
 
 /// A broken configuration stops a GPU container only while it says to enforce. Otherwise the
@@ -54,8 +57,22 @@ fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
     }
 }
 
+/// The nodes for a request. One for a GPU that the node lacks is a refusal, and no malfunction.
+fn requested_nodes(
+    list: &GpuList,
+    node: &Node,
+    capabilities: &[Capability],
+) -> Result<Vec<DeviceNode>> {
+    devices::nodes(list, node, capabilities).map_err(|error| match error {
+        cudagate_node::Error::UnknownDevice { .. } => {
+            anyhow::anyhow!(OwnCode::UnknownDevice.refusal(error))
+        }
+        error => error.into(),
+    })
+}
+
 /// The stage at which an entry runs after all the others.
-fn last_stage(spec: &crate::container::Spec) -> HookStage {
+fn last_stage(spec: &crate::oci::Spec) -> HookStage {
     // createRuntime is better where it will do: the hook keeps the host's user and cgroup.
     let late =
         spec.hooks().any(|entry| entry.stage == HookStage::CreateContainer && !entry.is_cudagate());

@@ -6,8 +6,7 @@ use std::path::Path;
 
 /// The parent as the host's `/proc` numbers it, which `getppid` does not inside a PID namespace.
 fn parent() -> Option<u32> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    procfs::process::Process::myself().ok()?.stat().ok()?.ppid.try_into().ok()
 }
 
 /// Best effort. A regular file is left alone, since its owner would write over the message.
@@ -48,7 +47,7 @@ pub fn hook_failed(message: &str) {
 pub fn crun_option(names: &[&str]) -> Option<Option<String>> {
     let command = std::fs::read_to_string(format!("/proc/{}/cmdline", parent()?)).ok()?;
     let arguments: Vec<_> = command.split('\0').collect();
-    let is_crun = crate::files::name(Path::new(arguments.first()?)).contains("crun");
+    let is_crun = cudagate_system::files::name(Path::new(arguments.first()?)).contains("crun");
     is_crun.then(|| super::wrapper::option(&arguments, names).map(str::to_owned))
 }
 

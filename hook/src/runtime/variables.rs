@@ -2,12 +2,13 @@
 //! precreate stage run the policies before the container exists and keep just the variables.
 
 use super::edit::Draft;
-use super::{devices, open_site};
-use crate::config::ConfigFile;
-use crate::container::Spec;
-use crate::container::gpus::{self, Evidence};
-use crate::pipeline::Site;
-use crate::plan::Sources;
+use super::open_site;
+use crate::oci::Spec;
+use crate::oci::gpus::{self, Evidence};
+use cudagate_judge::Site;
+use cudagate_judge::config::ConfigFile;
+use cudagate_node::devices;
+
 use anyhow::{Context, Result};
 use cudagate_sdk::Stage;
 use std::io::{Read, Write};
@@ -16,20 +17,25 @@ use std::path::Path;
 /// A failure is left for the hook, which meets it too and whose verdict is the one that counts.
 pub(super) fn set(site: &Site, spec: &Spec, id: Option<&str>, draft: &mut Draft) {
     let mut attempt = || -> Result<()> {
-        let (node, mut container) = (site.probe(), spec.container(id));
+        let (node, mut container) =
+            (site.probe(cudagate_node::Freshness::Cached), spec.container(id));
         if spec.hooks().any(|entry| entry.is_legacy_toolkit()) {
             container
                 .devices
                 .get_or_insert_default()
                 .extend(devices::expected_from_toolkit(&container.process.env, &node));
         }
-        let reader = site.reader(spec.preview()?);
-        let mut input = site.gather(&node, &container, reader.clone()).input;
-        input.stage = Stage::Variables;
-        let outcome = site.panel()?.judge(&input, reader, Sources::Here).outcome;
+        let (mut subject, _) = site.inspect(
+            &container,
+            site.reader(std::rc::Rc::new(spec.preview()?), node.platform()?),
+        )?;
+        subject.input.stage = Stage::Variables;
+        let outcome = cudagate_judge::decide(&site.policies()?, &subject, &node).judgement.outcome;
         outcome.variables().try_for_each(|(_, name, value)| draft.set_variable(name, value))
     };
-    _ = attempt();
+    if let Err(error) = attempt() {
+        tracing::warn!("no variables are set: {error:#}");
+    }
 }
 
 /// podman's precreate stage: a configuration in, and the same or an edited one out. podman shows
@@ -41,7 +47,7 @@ pub fn precreate(file: &ConfigFile) -> Result<()> {
         let spec = Spec::parse(&json, Path::new("/"))
             .ok()
             .filter(|spec| gpus::evidence(spec) != Evidence::None)?;
-        let (site, _) = open_site(file).ok().filter(|(site, _)| site.config.may_set_variables())?;
+        let (site, _) = open_site(file).ok().filter(|(site, _)| site.may_set_variables())?;
         let mut draft = Draft::parse(&json).ok()?;
         set(&site, &spec, None, &mut draft);
         Some(draft.to_json())

@@ -150,4 +150,4 @@ fn lifted(input: &Input, settings: &Settings) -> Lifts {
     }
 }
 
-cudagate_sdk::policy!(decide);
+cudagate_sdk::policy!(decide, role = "driver", grants = "driver");

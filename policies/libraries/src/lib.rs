@@ -3,7 +3,8 @@
 mod shared;
 mod statics;
 
-use cudagate_sdk::{Decision, Input};
+use cudagate_sdk::wants::{Grant, Wants};
+use cudagate_sdk::{Decision, Input, Pattern};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -31,4 +32,14 @@ fn decide(input: &Input, settings: &Settings) -> Decision {
     decision
 }
 
-cudagate_sdk::policy!(decide);
+/// An `env` grant costs every start an early pass, so it is asked for only where it may be used.
+fn wants(settings: &Settings) -> Wants {
+    let mut grants =
+        Vec::from_iter(settings.site_toolkit.iter().map(|path| Grant::Mounts(path.into())));
+    if settings.set_cuda_home || settings.site_toolkit.is_some() {
+        grants.extend(["CUDA_HOME", "CUDA_PATH"].map(|name| Grant::Env(Pattern::new(name))));
+    }
+    Wants { grants, ..Wants::default() }
+}
+
+cudagate_sdk::policy!(decide, grants = "library-paths", wants = wants);

@@ -179,4 +179,4 @@ fn nvml(host: &Host) -> Option<Finding> {
     })
 }
 
-cudagate_sdk::policy!(decide);
+cudagate_sdk::policy!(decide, role = "node-health");

@@ -15,8 +15,8 @@ pub struct Condition {
     image: Vec<Pattern>,
     /// The entry point's path or file name.
     program: Vec<Pattern>,
-    annotation: BTreeMap<String, Pattern>,
-    env: BTreeMap<String, Pattern>,
+    pub annotation: BTreeMap<String, Pattern>,
+    pub env: BTreeMap<String, Pattern>,
     gpu_name: Vec<Pattern>,
     gpu_brand: Vec<Brand>,
     gpu_arch: Option<Range<ComputeCapability>>,

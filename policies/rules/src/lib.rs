@@ -5,7 +5,8 @@ mod range;
 mod rule;
 mod waiver;
 
-use cudagate_sdk::{Decision, Input};
+use cudagate_sdk::wants::{Grant, Named, Wants};
+use cudagate_sdk::{Decision, Input, Pattern};
 
 #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -30,4 +31,33 @@ fn decide(input: &Input, settings: &Settings) -> Decision {
     decision
 }
 
-cudagate_sdk::policy!(decide);
+/// Rules are the admin's own words, so they may do anything. An `env` grant costs every start an
+/// early pass, and is asked for only if a rule sets a variable.
+fn wants(settings: &Settings) -> Wants {
+    let all = Pattern::new("*");
+    let grants = vec![
+        Grant::Driver,
+        Grant::LibraryPaths,
+        Grant::Mounts("/".into()),
+        Grant::Waive(all.clone()),
+    ];
+    let mut wants = Wants { grants, ..Wants::default() };
+    wants
+        .grants
+        .extend(settings.rule.iter().any(rule::Rule::sets_variables).then_some(Grant::Env(all)));
+    for (index, rule) in settings.rule.iter().enumerate() {
+        for (key, condition) in rule.conditions() {
+            let named = |table: &str, name: &String| Named {
+                name: name.clone(),
+                path: ["rule", &index.to_string(), key, table, name].map(String::from).into(),
+            };
+            wants.variables.extend(condition.env.keys().map(|name| named("env", name)));
+            wants
+                .annotations
+                .extend(condition.annotation.keys().map(|name| named("annotation", name)));
+        }
+    }
+    wants
+}
+
+cudagate_sdk::policy!(decide, wants = wants);

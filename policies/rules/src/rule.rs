@@ -52,6 +52,17 @@ struct Mount {
 }
 
 impl Rule {
+    pub fn sets_variables(&self) -> bool {
+        !self.set_env.is_empty()
+    }
+
+    /// Each with its key.
+    pub fn conditions(&self) -> impl Iterator<Item = (&str, &Condition)> {
+        [("when", &self.when)]
+            .into_iter()
+            .chain(self.unless.iter().map(|unless| ("unless", unless)))
+    }
+
     pub fn matches(&self, input: &Input) -> bool {
         let matches = self.when.matches(input)
             && !self.unless.as_ref().is_some_and(|unless| unless.matches(input));

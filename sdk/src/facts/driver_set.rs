@@ -30,7 +30,25 @@ pub struct DriverSet {
 pub struct SetId {
     pub source: Source,
     /// The folder that holds libcuda: in the image for an image's set, otherwise on the host.
+    /// [`folder`](Self::folder) tells which.
     pub path: String,
+}
+
+/// A set's folder, with whose path it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SetFolder<'a> {
+    /// What [`ask`](crate::ask) takes.
+    InImage(&'a str),
+    OnHost(&'a std::path::Path),
+}
+
+impl SetId {
+    pub fn folder(&self) -> SetFolder<'_> {
+        match self.source {
+            Source::Image => SetFolder::InImage(&self.path),
+            _ => SetFolder::OnHost(self.path.as_ref()),
+        }
+    }
 }
 
 #[derive(

@@ -11,6 +11,8 @@ use std::fmt;
 pub struct Host {
     /// True if these facts were typed (`--driver`, `--gpu`) and not probed.
     pub described: bool,
+    /// Absent if it was not recorded.
+    pub cpu: Option<Cpu>,
     /// The driver's version: the kernel module's, or NVML's where procfs does not show it.
     pub driver: Option<Version>,
     /// The CUDA version of the host's own libcuda.
@@ -24,6 +26,17 @@ pub struct Host {
     pub cuda_init: Attempt,
     pub gpus: Vec<Gpu>,
     pub uvm: Option<Uvm>,
+}
+
+/// A CPU architecture.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cpu {
+    X86_64,
+    Aarch64,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -26,8 +26,10 @@ impl Details {
         let isa = self.ptx_isa.unwrap_or(PtxVersion::new(8, 0));
         let cubins = self.native.iter().map(|arch| (2, (1, 8), arch));
         let mut entries = Vec::new();
-        for (kind, (major, minor), arch) in
-            cubins.chain(self.ptx.iter().map(|arch| (1, (isa.major, isa.minor), arch)))
+        let unreadable = self.unreadable_code.then(cudagate_sdk::cuda::Arch::default);
+        for (kind, (major, minor), arch) in cubins
+            .chain(self.ptx.iter().map(|arch| (1, (isa.major, isa.minor), arch)))
+            .chain(unreadable.iter().map(|arch| (99, (0, 0), arch)))
         {
             let flags = [(Variant::Specific, 0x10_0000), (Variant::Family, 0x20_0000)]
                 .iter()
@@ -164,7 +166,7 @@ impl Details {
             b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(),
             pack(&[
                 (elf::ET_DYN.into(), 2),
-                (crate::elf::MACHINE.into(), 2),
+                (cudagate_formats::platform::Platform::NATIVE.elf_machine.into(), 2),
                 (1, 4),
                 (0, 8),
                 (64, 8),

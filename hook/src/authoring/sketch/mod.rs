@@ -4,13 +4,13 @@
 mod binary;
 
 use anyhow::{Context, Result};
+use cudagate_formats::{ImagePath, catalog};
+use cudagate_image::tree::MemoryTree;
 use cudagate_sdk::cuda::Arch;
 use cudagate_sdk::{CudaVersion, PtxVersion};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -45,48 +45,80 @@ pub struct Details {
     ptx_isa: Option<PtxVersion>,
     /// The release that built the native code.
     toolkit: Option<CudaVersion>,
+    /// Adds GPU code of a kind that cudagate does not know.
+    unreadable_code: bool,
 }
 
-/// Creates the files under `rootfs`. A path that ends in `/` is a folder. Copies are from `base`.
-pub fn draw(files: &BTreeMap<String, FileSketch>, rootfs: &Path, base: &Path) -> Result<()> {
-    let root = crate::files::confined(rootfs)?;
-    for (path, sketch) in files {
-        draw_one(&root, path, sketch, base).with_context(|| format!("cannot make {path}"))?;
+/// What a sketch comes to.
+enum Item {
+    Folder,
+    Link(String),
+    File(Vec<u8>),
+}
+
+/// An image in memory. A path that ends in `/` is a folder. Copies are from `base`.
+pub fn image(files: &BTreeMap<String, FileSketch>, base: &Path) -> Result<MemoryTree> {
+    let mut tree = MemoryTree::default();
+    for (path, item) in items(files, base)? {
+        let place = ImagePath::new(&path);
+        match item {
+            Item::Folder => tree.add_folder(&place),
+            Item::Link(target) => tree.add_link(&place, target.as_bytes()),
+            Item::File(bytes) => tree.add_file(&place, &bytes),
+        }
+        .with_context(|| format!("cannot make {path}"))?;
+    }
+    Ok(tree)
+}
+
+/// The same on disk, for a compat store.
+pub fn folder(files: &BTreeMap<String, FileSketch>, folder: &Path, base: &Path) -> Result<()> {
+    use std::io::Write;
+    cudagate_system::files::create_folders(folder)?;
+    let root = cudagate_system::files::confined(folder)?;
+    let mode = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    for (path, item) in items(files, base)? {
+        root.mkdir_all(
+            format!("./{}", path.rsplit_once('/').map_or("", |(above, _)| above)),
+            &mode,
+        )?;
+        match item {
+            Item::Folder => {}
+            Item::Link(target) => root.create(&path, &pathrs::InodeType::Symlink(target.into()))?,
+            Item::File(bytes) => root
+                .create_file(&path, pathrs::flags::OpenFlags::O_WRONLY, &mode)?
+                .write_all(&bytes)?,
+        }
     }
     Ok(())
 }
 
-fn draw_one(root: &pathrs::Root, path: &str, sketch: &FileSketch, base: &Path) -> Result<()> {
-    let mode = std::fs::Permissions::from_mode(0o755);
-    let write = |path: &str, bytes: &[u8]| -> Result<()> {
-        Ok(root.create_file(path, pathrs::flags::OpenFlags::O_WRONLY, &mode)?.write_all(bytes)?)
-    };
-    let link =
-        |path: &str, target: &str| root.create(path, &pathrs::InodeType::Symlink(target.into()));
-    root.mkdir_all(format!("./{}", path.rsplit_once('/').map_or("", |(folder, _)| folder)), &mode)?;
-    match sketch {
-        FileSketch::Text(_) if path.ends_with('/') => Ok(()),
-        FileSketch::Text(text) => write(path, text.as_bytes()),
-        FileSketch::Other(details) => match &**details {
-            Details { link: Some(target), .. } => Ok(link(path, target)?),
-            Details { copy: Some(file), .. } => write(
-                path,
-                &std::fs::read(base.join(file))
-                    .with_context(|| format!("cannot read {}", file.display()))?,
-            ),
-            Details { compat: Some(version), .. } => {
-                root.mkdir_all(path, &mode)?;
-                for soname in [crate::catalog::LIBCUDA, crate::catalog::JIT] {
-                    let file = format!("{}.so.{version}", crate::catalog::stem(soname));
-                    write(
-                        &format!("{path}/{file}"),
-                        &Details { soname: Some(soname.into()), ..(**details).clone() }.elf(),
-                    )?;
-                    link(&format!("{path}/{soname}"), &file)?;
+fn items(files: &BTreeMap<String, FileSketch>, base: &Path) -> Result<Vec<(String, Item)>> {
+    let mut items = Vec::new();
+    for (path, sketch) in files {
+        let item = match sketch {
+            FileSketch::Text(_) if path.ends_with('/') => Item::Folder,
+            FileSketch::Text(text) => Item::File(text.clone().into_bytes()),
+            FileSketch::Other(details) => match &**details {
+                Details { link: Some(target), .. } => Item::Link(target.clone()),
+                Details { copy: Some(file), .. } => Item::File(
+                    std::fs::read(base.join(file))
+                        .with_context(|| format!("cannot read {}", file.display()))?,
+                ),
+                Details { compat: Some(version), .. } => {
+                    for soname in [catalog::LIBCUDA, catalog::JIT] {
+                        let file = format!("{}.so.{version}", catalog::stem(soname));
+                        let library =
+                            Details { soname: Some(soname.into()), ..(**details).clone() };
+                        items.push((format!("{path}/{file}"), Item::File(library.elf())));
+                        items.push((format!("{path}/{soname}"), Item::Link(file)));
+                    }
+                    continue;
                 }
-                Ok(())
-            }
-            _ => write(path, &details.elf()),
-        },
+                _ => Item::File(details.elf()),
+            },
+        };
+        items.push((path.clone(), item));
     }
+    Ok(items)
 }

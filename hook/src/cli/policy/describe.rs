@@ -1,11 +1,11 @@
 //! `policy list` and `policy inspect`.
 
-use crate::cli::Exit;
 use crate::cli::output::{self, BAD, PLAIN, Table};
-use crate::config::{ConfigFile, Grants, Mode, Origin};
-use crate::engine::{Metadata, Policy};
-use crate::pipeline::Site;
+use crate::exit::Exit;
 use anyhow::{Result, ensure};
+use cudagate_judge::Site;
+use cudagate_judge::config::{ConfigFile, Mode, Origin};
+use cudagate_judge::wasm::{Metadata, Policy};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -21,32 +21,23 @@ struct Listed {
     error: Option<String>,
 }
 
-/// As `--grant` takes them.
-fn spell(grants: &Grants) -> Vec<String> {
-    let flags = [("driver", grants.driver), ("library-paths", grants.library_paths)]
-        .into_iter()
-        .filter(|(_, held)| *held)
-        .map(|(name, _)| name.to_owned());
-    let paths = [("mounts", &grants.mounts), ("read", &grants.read)]
-        .into_iter()
-        .flat_map(|(name, all)| all.iter().map(move |path| format!("{name}={}", path.display())));
-    let patterns = [("env", &grants.env), ("waive", &grants.waive)]
-        .into_iter()
-        .flat_map(|(name, all)| all.iter().map(move |pattern| format!("{name}={pattern}")));
-    flags.chain(paths).chain(patterns).collect()
-}
-
 pub fn list(config: &ConfigFile, json: bool) -> Result<Exit> {
     let site = Site::new(config.load()?);
-    let engine = site.engine()?;
+    let sandbox = site.sandbox()?;
     let listed = site.config.policies.iter().map(|config| {
-        let loaded = (config.mode != Mode::Off).then(|| Policy::load(&engine, config));
+        let loaded = (config.mode != Mode::Off).then(|| site.load_policy(&sandbox, config));
+        let wants = loaded
+            .iter()
+            .flatten()
+            .map(|policy| policy.settings.wants.clone())
+            .next()
+            .unwrap_or_default();
         Listed {
             name: config.name.clone(),
             mode: config.mode,
             path: matches!(config.origin, Origin::File { .. }).then(|| config.origin.to_string()),
             sha256: config.origin.read().ok().map(|(_, digest)| digest),
-            grants: spell(&config.grants),
+            grants: config.grants_given(&wants).list().iter().map(ToString::to_string).collect(),
             error: loaded.and_then(Result::err).map(|error| format!("{error:#}")),
         }
     });
@@ -93,7 +84,7 @@ pub fn inspect(config: &ConfigFile, name: &str, json: bool) -> Result<()> {
         "`{name}` is neither a configured policy nor a file"
     );
     let origin = configured.unwrap_or(Origin::File { path: name.into(), sha256: None });
-    let (policy, (wasm, sha256)) = (Policy::open(&site.engine()?, &origin)?, origin.read()?);
+    let (policy, (wasm, sha256)) = (Policy::open(&site.sandbox()?, &origin)?, origin.read()?);
     let inspected = Inspected {
         metadata: Metadata::read(&wasm)?,
         size: wasm.len(),
@@ -108,6 +99,8 @@ pub fn inspect(config: &ConfigFile, name: &str, json: bool) -> Result<()> {
     table.field("does", &metadata.description);
     table.field("module", format!("{origin}, {} bytes, ABI {}", inspected.size, metadata.abi));
     table.field("sha256", &inspected.sha256);
+    metadata.role.iter().for_each(|role| table.field("role", role.to_string()));
+    metadata.grants.iter().for_each(|grant| table.field("asks for", grant.to_string()));
     for (key, schema) in inspected
         .settings_schema
         .iter()

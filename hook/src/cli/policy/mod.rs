@@ -3,9 +3,9 @@ mod test;
 
 use super::{Exit, output};
 use crate::authoring::{project, registry};
-use crate::config::{ConfigFile, Origin};
-use crate::engine::Metadata;
 use anyhow::{Context, Result};
+use cudagate_judge::config::{ConfigFile, Origin};
+use cudagate_judge::wasm::Metadata;
 use cudagate_sdk::ask::{Answer, Question};
 use schemars::schema_for;
 use std::path::PathBuf;

@@ -1,12 +1,10 @@
 use crate::authoring::{case, project};
-use crate::cache::Cache;
-use crate::cli::Exit;
 use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, Table};
-use crate::config::{ConfigFile, Origin};
-use crate::engine::{BUNDLED, Engine, Metadata, Policy};
+use crate::exit::Exit;
 use anyhow::{Context, Result};
+use cudagate_judge::config::{ConfigFile, Origin};
+use cudagate_judge::wasm::{BUNDLED, Metadata, Policy};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,14 +36,13 @@ pub fn run(file: &ConfigFile, Arguments { folder, module }: Arguments) -> Result
     };
     let name = Metadata::read(&origin.read()?.0).with_context(|| origin.to_string())?.name;
     // Cases stand by themselves, so only the cache is taken from the configuration.
-    let cache = Cache::open(&file.load().unwrap_or_default().cache_dir);
-    let engine = Engine::new(Arc::new(cache))?;
-    let policy = Policy::open(&engine, &origin)?;
+    let sandbox = cudagate_judge::Site::new(file.load().unwrap_or_default()).sandbox()?;
+    let policy = Policy::open(&sandbox, &origin)?;
 
     let mut failed = 0;
     for case in &cases {
         let (judgement, differences) = case
-            .run(&engine, &name, &origin, &policy)
+            .run(&sandbox, &name, &origin, &policy)
             .with_context(|| format!("case `{}`", case.name))?;
         let mut table = Table::default();
         table.row([

@@ -1,30 +1,30 @@
 //! The OCI hook.
 
-mod arrival;
+mod enter;
 mod own_findings;
 mod requests;
 
 pub use requests::not_served;
 
-use super::{devices, notify, open_site};
-use crate::apply;
-use crate::cli::{Exit, error_line};
-use crate::config::{ConfigFile, Mode};
-use crate::container::{Container, HookStage};
-use crate::host::Node;
-use crate::image::Reader;
-use crate::pipeline::{Gathered, Site};
-use crate::plan::{Panel, Plan, Reported, Sources, Verdict};
-use crate::record::{self, Record, Step, Stopwatch};
+use super::{notify, open_site};
+use crate::exit::{Exit, error_line};
+use crate::logging;
+use crate::oci::HookStage;
 use anyhow::Result;
-use arrival::Arrival;
+use cudagate_apply as apply;
+use cudagate_formats::platform::Platform;
+use cudagate_image::{Inspection, Reader};
+use cudagate_judge::config::{ConfigFile, Mode};
+use cudagate_judge::plan::{Plan, PolicySet, Reported, SELF, Verdict};
+use cudagate_judge::record::{self, Record, Step, Stopwatch};
+use cudagate_judge::{Container, Decided, Site, Subject, decide};
+use cudagate_node::{Freshness, Node, devices};
 use cudagate_sdk::Severity;
+use enter::GpuContainer;
 use std::rc::Rc;
 
 pub const GPU_FLAG: &str = "--gpu";
 pub const LIFTED_FLAG: &str = "--lifted-require";
-/// Who findings are from when no policy made them.
-pub const SELF: &str = "cudagate";
 
 #[derive(Debug, Default, Clone, Copy)]
 pub struct Options {
@@ -54,26 +54,37 @@ pub fn run(config: &ConfigFile, options: Options) -> Exit {
 
 fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let mut clock = Stopwatch::start();
-    let Some((arrival, root)) = arrival::arrive(options)? else { return Ok(Start::Proceeds) };
-    let Arrival { spec, id, nodes, pid, owner, hooks_follow, toolkit_follows } = arrival;
+    let Some((entered, tree)) = enter::gpu_container(options)? else { return Ok(Start::Proceeds) };
+    let GpuContainer { spec, id, nodes, pid, owner, hooks_follow, toolkit_follows } = entered;
     let (site, broken_config) = open_site(file)?;
-    let reader = site.reader(root);
-    if apply::has_run(&reader, &spec) {
+    let _span = logging::to_file(&site.config, &id);
+    let reader = site.reader(tree.clone(), Platform::NATIVE);
+    let mut container = Container { devices: Some(nodes), ..spec.container(Some(&id)) };
+    if apply::has_run(&reader.root, &tree, &container) {
+        tracing::debug!("an earlier entry has done the work");
         return Ok(Start::Proceeds);
     }
-    let mut container = Container { devices: Some(nodes), ..spec.container(Some(&id)) };
+    tracing::debug!(
+        stage = options.stage.key(),
+        image = container.names.image,
+        hooks_follow,
+        "a GPU container"
+    );
     clock.lap(Step::Setup);
-    let (node, Gathered { input, inspection }, panel) =
-        gather(&site, &mut container, toolkit_follows, reader.clone(), &mut clock);
 
+    let (node, inspected, policies) =
+        gather(&site, &mut container, toolkit_follows, reader, &mut clock);
+    let (subject, inspection) = inspected?;
+    let (policies, broken) = match (broken_config, policies) {
+        (Some(error), _) | (_, Err(error)) => (PolicySet::default(), Some(error)),
+        (None, Ok(policies)) => (policies, None),
+    };
+    let Decided { input, image_sets, judgement } = decide(&policies, &subject, &node);
     let mut record = Record::new(&site.config, &node, container.names.clone(), input);
-    let plan = match (broken_config, panel) {
-        (Some(error), _) | (_, Some(Err(error))) => Err(error),
-        (None, None) => Ok(Some(Plan::default())),
-        (None, Some(Ok(panel))) => {
-            let judgement = panel.judge(&record.input, reader, Sources::Here);
+    let plan = match broken {
+        Some(error) => Err(error),
+        None => {
             (record.outcome, record.policies) = (judgement.outcome, judgement.runs);
-            std::mem::forget(panel);
             Ok(judgement.plan)
         }
     };
@@ -85,10 +96,10 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let has_toolkit = spec.hooks().any(|entry| entry.is_legacy_toolkit());
     let capabilities = site.capabilities(&container.process.env, has_toolkit);
     let target = apply::Target {
-        spec: &spec,
-        process: &container.process,
+        container: &container,
+        tree: &tree,
+        image_sets: &image_sets,
         capabilities: &capabilities,
-        devices: container.devices.as_deref().unwrap_or_default(),
         inspection: &inspection,
         node: &node,
         owner,
@@ -102,8 +113,10 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
             requests::unserved(&spec, &site, &node, &inspection.loader.reader.root, &capabilities)
         }
     };
-    let mut carry_out =
-        |plan: &Plan| apply::apply(plan, &target).map(|left_out| shortfalls.extend(left_out));
+    let mut carry_out = |plan: &Plan| {
+        shortfalls.extend(apply::apply(plan, &target)?);
+        anyhow::Ok(())
+    };
     let (result, overlooked) = match (plan, requests::check_gpus(&spec, &node, &record.input)) {
         (Ok(None), _) if enforcing => (Ok(Start::Refused(record.outcome.refusal())), None),
         (_, Err(error)) => {
@@ -134,8 +147,8 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
         record.micros = clock.micros();
         record::append(&site.config.log, &record);
     }
-    // The process is about to end, and closing these one by one takes longer than that does.
-    std::mem::forget((inspection, record, site));
+    // This front end is one process for one start, and exiting frees these faster than dropping does.
+    std::mem::forget((inspection, subject, policies, record, site));
     result
 }
 
@@ -146,24 +159,30 @@ fn gather(
     toolkit_follows: bool,
     reader: Rc<Reader>,
     clock: &mut Stopwatch,
-) -> (Node, Gathered, Option<Result<Panel>>) {
+) -> (Node, Result<(Subject, Inspection)>, Result<PolicySet>) {
     // Growing the table of descriptors while a second thread runs waits 20 ms for an RCU grace
     // period, so it is grown first.
     drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 1000));
     std::thread::scope(|scope| {
-        let load = || (site.config.mode != Mode::Off).then(|| site.panel());
+        let load = || {
+            if site.config.mode == Mode::Off {
+                Ok(PolicySet::default())
+            } else {
+                Ok(site.policies()?)
+            }
+        };
         let loading = std::thread::Builder::new().spawn_scoped(scope, load);
-        let node = site.probe();
+        let node = site.probe(Freshness::Cached);
         if toolkit_follows {
             let coming = devices::expected_from_toolkit(&container.process.env, &node);
             container.devices.get_or_insert_default().extend(coming);
         }
         clock.lap(Step::Probe);
-        let gathered = site.gather(&node, container, reader);
+        let gathered = site.inspect(container, reader).map_err(Into::into);
         clock.lap(Step::Inspect);
         // A container's limit on processes can forbid the thread.
-        let panel = loading.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(load);
+        let policies = loading.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(load);
         clock.lap(Step::Load);
-        (node, gathered, panel)
+        (node, gathered, policies)
     })
 }

@@ -1,10 +1,10 @@
 //! What the policies wanted and the way that cudagate is installed cannot give.
 
-use super::SELF;
-use crate::container::Container;
-use crate::plan::Reported;
-use crate::record::Record;
-use cudagate_sdk::{Finding, Source};
+use cudagate_judge::Container;
+use cudagate_judge::plan::Reported;
+use cudagate_judge::plan::{OwnCode, SELF};
+use cudagate_judge::record::Record;
+use cudagate_sdk::Source;
 
 pub fn add(record: &mut Record, container: &Container, toolkit_follows: bool) {
     let unset = record
@@ -13,11 +13,11 @@ pub fn add(record: &mut Record, container: &Container, toolkit_follows: bool) {
         .filter(|(_, name, value)| container.process.env.get(name) != Some(value));
     let mut findings: Vec<_> = unset
         .map(|(policy, name, _)| {
-            Finding::warn(
-                "variable-not-set",
-                format!("policy {policy} sets {name}, which a hook alone cannot do"),
-            )
-            .fix("start containers through cudagate-runtime, or install podman's precreate hook")
+            OwnCode::VariableNotSet
+                .warn(format!("policy {policy} sets {name}, which a hook alone cannot do"))
+                .fix(
+                    "start containers through cudagate-runtime, or install podman's precreate hook",
+                )
         })
         .collect();
     if toolkit_follows
@@ -25,7 +25,8 @@ pub fn add(record: &mut Record, container: &Container, toolkit_follows: bool) {
     {
         let message = "NVIDIA's hook runs after cudagate's, and may put the host's libcuda ahead of the chosen one";
         findings.push(
-            Finding::warn("hook-not-last", message)
+            OwnCode::HookNotLast
+                .warn(message)
                 .fix("register cudagate after it, or use cudagate-runtime"),
         );
     }

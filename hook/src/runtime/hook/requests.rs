@@ -1,16 +1,19 @@
 //! Whether the container has got what it asked for.
 
-use crate::container::{Spec, capabilities, gpus};
-use crate::host::Node;
-use crate::image::ImageRoot;
-use crate::pipeline::Site;
+use crate::oci::{Spec, gpus};
+use crate::runtime::features;
 use crate::runtime::handover::Handover;
-use crate::runtime::{devices, features};
 use anyhow::{Result, ensure};
+use cudagate_formats::capabilities;
+use cudagate_image::ImageRoot;
+use cudagate_judge::Site;
+use cudagate_judge::plan::OwnCode;
+use cudagate_node::Node;
 use cudagate_sdk::{Capability, DeviceNode, Finding, Input};
 
 pub fn not_served(message: String) -> Finding {
-    Finding::warn("request-not-served", message)
+    OwnCode::RequestNotServed
+        .warn(message)
         .fix("drop the request, or ask the site's admin for what it needs")
 }
 
@@ -60,14 +63,18 @@ pub fn check_gpus(spec: &Spec, node: &Node, input: &Input) -> Result<()> {
             "run `cudagate doctor` on the node",
         ),
         false => (
-            devices::nodes(&list, node, &[])?.iter().all(|needed| has.contains(needed)),
+            crate::runtime::requested_nodes(&list, node, &[])?
+                .iter()
+                .all(|needed| has.contains(needed)),
             "start it again",
         ),
     };
     ensure!(
         is_whole,
-        "refused [gpu-not-given, the node's fault]: the container asks for GPU `{list}`, and the driver \
-         did not list its GPUs when the container was made. Fix: {fix}"
+        OwnCode::GpuNotGiven.refusal(format_args!(
+            "the container asks for GPU `{list}`, and the driver did not list its GPUs when the \
+     container was made. Fix: {fix}"
+        ))
     );
     Ok(())
 }

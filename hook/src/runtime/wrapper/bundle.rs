@@ -1,21 +1,22 @@
 //! What the wrapper changes in a container's configuration.
 
 use super::{Options, option, stale};
-use crate::config::{Config, ConfigFile, GpusFromVariable, Mode, PolicyConfig};
-use crate::container::gpus::{self, Evidence};
-use crate::container::{GpuList, Spec};
-use crate::files::{self, Lifetime};
-use crate::host::Node;
-use crate::pipeline::Site;
-use crate::plan::Reported;
+use crate::oci::Spec;
+use crate::oci::gpus::{self, Evidence};
 use crate::runtime::allotment::{self, Allotment};
 use crate::runtime::edit::Draft;
 use crate::runtime::handover::Handover;
 use crate::runtime::hook::{GPU_FLAG, LIFTED_FLAG, not_served};
-use crate::runtime::toolkit::{self, ToolkitConfig};
-use crate::runtime::{devices, features, hook_entry, last_stage, open_config, variables};
+use crate::runtime::{features, hook_entry, last_stage, open_config, variables};
 use anyhow::{Context, Result};
+use cudagate_formats::GpuList;
+use cudagate_judge::Site;
+use cudagate_judge::config::toolkit::{self, ToolkitConfig};
+use cudagate_judge::config::{Config, ConfigFile, GpusFromVariable, Mode, PolicyConfig};
+use cudagate_judge::plan::Reported;
+use cudagate_node::Node;
 use cudagate_sdk::DeviceNode;
+use cudagate_system::files::{self, Lifetime};
 use std::path::Path;
 
 /// `arguments` are those of `create` or `run`.
@@ -24,12 +25,14 @@ pub fn prepare(file: &ConfigFile, options: &Options, arguments: &[&str]) -> Resu
     let bundle = Path::new(bundle.unwrap_or("."));
     let path = bundle.join("config.json");
     // What is wrong with a bundle, the real runtime says best.
-    let Ok(json) = crate::text::read(&path) else { return Ok(()) };
+    let Ok(json) = cudagate_system::text_file::read(&path) else { return Ok(()) };
     let spec = Spec::parse(&json, bundle)
         .with_context(|| format!("{} is not an OCI runtime configuration", path.display()))?;
     stale::check(&spec)?;
     match edit(file, options, spec, &json, arguments.last().copied())? {
-        Some(edited) if edited != json => files::replace(&path, edited.as_bytes(), Lifetime::Brief),
+        Some(edited) if edited != json => {
+            Ok(files::replace(&path, edited.as_bytes(), Lifetime::Brief)?)
+        }
         _ => Ok(()),
     }
 }
@@ -65,6 +68,7 @@ fn edit(
     }
 
     let (config, broken) = open_config(file);
+    let _span = crate::logging::to_file(&config, id.unwrap_or(""));
     let from_variable =
         config.gpus_from_variable.unwrap_or(GpusFromVariable::Switch(!options.allotted_only));
     let (toolkit, unreadable) = match toolkit {
@@ -76,11 +80,12 @@ fn edit(
         () if by_docker => Allotment::by_docker(&spec, id),
         () => Allotment::find(&spec, &toolkit, from_variable),
     };
+    tracing::debug!(gpus = ?allotment.gpus, by_docker, by_cdi, has_toolkit, %from_variable, "what the wrapper hands out");
     if let Some(error) = unreadable.filter(|_| allotment.gpus.is_some()) {
-        return Err(error);
+        return Err(error.into());
     }
     if let Some(why) = allotment.left_out.filter(|_| config.warn_in_container) {
-        super::warn(&Reported::new(crate::runtime::hook::SELF, not_served(why)).headline());
+        super::warn(&Reported::new(cudagate_judge::plan::SELF, not_served(why)).headline());
     }
 
     let evidence = gpus::evidence(&spec);
@@ -92,13 +97,13 @@ fn edit(
         }
         let site = Site::beside(config, toolkit);
         // Also when no node is wanted: at createContainer the hook could see only some GPUs.
-        let node = site.probe();
+        let node = site.probe(cudagate_node::Freshness::Cached);
         if let Some(list) = allotment.gpus {
             handover.added = add_devices(&list, &site, &node, &spec, &mut draft)?;
             let is_sure = !node.host.gpus.is_empty() && !node.host.nvml.went_wrong();
             handover.unconfirmed = Some(list).filter(|list| !is_sure && *list != GpuList::None);
         }
-        if site.config.may_set_variables() {
+        if site.may_set_variables() {
             variables::set(&site, &Spec::parse(&draft.to_json(), &spec.bundle)?, id, &mut draft);
         }
         if lifted {
@@ -131,7 +136,7 @@ fn add_devices(
     spec: &Spec,
     draft: &mut Draft,
 ) -> Result<Vec<String>> {
-    let gpus = devices::nodes(list, node, &site.capabilities(&spec.env(), false))?;
+    let gpus = crate::runtime::requested_nodes(list, node, &site.capabilities(&spec.env(), false))?;
     let others = features::requests(spec, &site.toolkit, node)
         .into_iter()
         .flat_map(|request| request.nodes.unwrap_or_default());
@@ -158,6 +163,8 @@ fn add_devices(
 }
 
 fn checks_declarations(config: &Config) -> bool {
-    let enforces = |policy: &PolicyConfig| policy.name == "driver" && policy.mode == Mode::Enforce;
+    let enforces = |policy: &PolicyConfig| {
+        policy.mode == Mode::Enforce && policy.role() == Some(cudagate_judge::wasm::Role::Driver)
+    };
     config.mode == Mode::Enforce && config.policies.iter().any(enforces)
 }

@@ -7,9 +7,9 @@ mod stale;
 pub use arguments::option;
 
 use super::notify;
-use crate::config::ConfigFile;
-use crate::files;
 use anyhow::{Context, Result};
+use cudagate_judge::config::ConfigFile;
+use cudagate_system::files;
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -46,7 +46,7 @@ pub fn run(file: &ConfigFile, options: &Options, arguments: &[OsString]) {
         Err(error) => error,
     };
     // podman shows standard error, and docker and containerd the log.
-    let message = crate::cli::error_line(&error);
+    let message = crate::exit::error_line(&error);
     _ = writeln!(std::io::stderr(), "{message}");
     if let Some(log) = option(&words, &["--log"]) {
         _ = std::fs::File::options()

@@ -1,0 +1,182 @@
+//! Decides where in the container something may be created or mounted, and does it.
+
+mod bounds;
+mod mirror;
+mod view;
+mod work;
+mod write;
+
+pub use work::has_run;
+
+use super::bind::{self, Access, Spot};
+use crate::error::{Context, Error, Result};
+use cudagate_formats::ImagePath;
+use cudagate_image::{Folder, Found};
+use cudagate_system::ensure;
+use cudagate_system::mounts::{fd_path, mount_id};
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::MountFlags;
+use std::ffi::{CString, OsStr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+pub struct Mounter<'a> {
+    container: &'a cudagate_judge::Container,
+    /// The mounts as they were before any was made here.
+    mounts: &'a cudagate_system::mounts::MountTable,
+    pub view: view::View,
+    root_mount: u64,
+    /// The tmpfs mounts made here, with their ids.
+    own: Vec<(u64, Rc<OwnedFd>)>,
+    pub work_path: ImagePath,
+}
+
+impl<'a> Mounter<'a> {
+    pub fn new(target: &crate::Target<'a>) -> Result<Self> {
+        let view = view::View::new(&target.reader().root, target.tree);
+        let top = view.folder_fd(view.top()).context("cannot open the root filesystem")?;
+        let root_mount = mount_id(&*top).ok_or(Error::KernelTooOld)?;
+        let mut mounter = Self {
+            container: target.container,
+            mounts: &target.tree.mounts,
+            view,
+            root_mount,
+            own: Vec::new(),
+            work_path: ImagePath::new("/"),
+        };
+        mounter.make_work_folder().context("cannot find a place for cudagate's tmpfs")?;
+        Ok(mounter)
+    }
+
+    fn fd(&self, folder: &Folder) -> Result<Rc<OwnedFd>> {
+        self.view.folder_fd(folder).with_context(|| format!("cannot open {}", folder.path))
+    }
+
+    fn mount_tmpfs(&mut self, spot: Spot<'_>, mode: u32) -> Result<Rc<OwnedFd>> {
+        let point = spot.open()?;
+        self.contain(&point)?;
+        let mount = |extra: &str| -> Result<()> {
+            let options = CString::new(format!("mode={mode:o},size=32m{extra}"))?;
+            Ok(rustix::mount::mount(
+                work::WORK,
+                fd_path(&point),
+                "tmpfs",
+                MountFlags::NOSUID | MountFlags::NODEV,
+                &*options,
+            )?)
+        };
+        match self.container.mount_label.as_deref().filter(|label| !label.is_empty()) {
+            Some(label) => mount(&format!(",context=\"{label}\"")).or_else(|_| mount("")),
+            None => mount(""),
+        }?;
+        let mounted = Rc::new(spot.open()?);
+        let id = mount_id(&*mounted)
+            .filter(|id| Some(*id) != mount_id(&point) && self.mounts.find(*id).is_none());
+        self.own.push((id.ok_or(Error::FolderReplaced)?, mounted.clone()));
+        self.view.refresh();
+        Ok(mounted)
+    }
+
+    /// Finds or creates a file or folder to mount on, and returns its folder and name.
+    fn mount_point(&mut self, path: &ImagePath, is_folder: bool) -> Result<(Rc<OwnedFd>, Vec<u8>)> {
+        let (folder, mut names) = match self.view.walk(self.view.top(), path.as_bytes())? {
+            Found::Missing(folder, names) => (folder, names),
+            Found::Folder(folder) if is_folder && folder.path != ImagePath::new("/") => {
+                return self.existing(&folder.path);
+            }
+            Found::File(file) if !is_folder => return self.existing(&file.path),
+            Found::Folder(folder) => return Err(Error::IsFolder { path: folder.path.clone() }),
+            Found::File(file) => return Err(Error::IsFile { path: file.path.clone() }),
+        };
+        ensure!(self.is_scratch(&folder), Error::InVolume { folder: folder.path.clone() });
+        let mut here =
+            if self.can_create_in(&folder) { self.fd(&folder)? } else { self.mirror(&folder)? };
+        let last = names.pop().ok_or(Error::EmptyPath)?;
+        for name in names {
+            let spot = Spot { folder: here.as_fd(), name: OsStr::from_bytes(&name) };
+            create(spot, true)?;
+            here = Rc::new(rustix::fs::openat(
+                &*here,
+                spot.name,
+                OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?);
+        }
+        create(Spot { folder: here.as_fd(), name: OsStr::from_bytes(&last) }, is_folder)?;
+        self.view.forget(&folder);
+        Ok((here, last))
+    }
+
+    fn existing(&self, path: &ImagePath) -> Result<(Rc<OwnedFd>, Vec<u8>)> {
+        let parent = self.view.folder(path.parent().as_bytes()).ok_or(Error::FolderGone)?;
+        Ok((self.fd(&parent)?, path.name_os().as_bytes().to_vec()))
+    }
+
+    /// Mounts at a path, following its links and creating it if need be.
+    pub fn mount(
+        &mut self,
+        source: &OwnedFd,
+        destination: &ImagePath,
+        access: Access,
+    ) -> Result<()> {
+        let is_folder =
+            FileType::from_raw_mode(rustix::fs::fstat(source)?.st_mode) == FileType::Directory;
+        tracing::debug!(destination = ?destination.to_string(), "mounting");
+        let (folder, name) = self.mount_point(destination, is_folder)?;
+        self.bind(source, Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) }, access)?;
+        if is_folder {
+            self.view.refresh();
+        }
+        Ok(())
+    }
+
+    /// Mounts over the very file or link at a path whose folder has its links resolved.
+    pub fn cover(&self, source: &OwnedFd, path: &ImagePath) -> Result<()> {
+        tracing::debug!(path = ?path.to_string(), "covering");
+        let (folder, name) = self.existing(path)?;
+        self.bind(
+            source,
+            Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) },
+            Access::ReadOnly,
+        )
+    }
+
+    /// Mounts over a file in the container's `/proc`, if it is there and no link leads to it.
+    pub fn mask(&self, path: &ImagePath, contents: &[u8]) -> Result<()> {
+        if self.view.file(path.as_bytes()).is_none_or(|entry| entry.path != *path) {
+            return Ok(());
+        }
+        let (staged, (folder, name)) = (self.stage(path.name(), contents)?, self.existing(path)?);
+        let spot = Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) };
+        let point = spot.open()?;
+        self.stop_propagation(&point)?;
+        Ok(bind::bind(&staged, spot, &point, Access::ReadOnly)?)
+    }
+
+    fn bind(&self, source: &OwnedFd, spot: Spot<'_>, access: Access) -> Result<()> {
+        let point = spot.open()?;
+        self.contain(&point)?;
+        Ok(bind::bind(source, spot, &point, access)?)
+    }
+
+    /// Makes cudagate's own mounts read-only.
+    pub fn finish(self) -> Result<()> {
+        self.own
+            .iter()
+            .try_for_each(|(_, mount)| bind::restrict(mount, MountFlags::RDONLY))
+            .context("cannot make cudagate's tmpfs read-only")
+    }
+}
+
+/// Another container on the same root filesystem may have got there first.
+fn create(spot: Spot<'_>, is_folder: bool) -> rustix::io::Result<()> {
+    let created = match is_folder {
+        true => rustix::fs::mkdirat(spot.folder, spot.name, 0o755.into()),
+        false => {
+            rustix::fs::mknodat(spot.folder, spot.name, FileType::RegularFile, 0o644.into(), 0)
+        }
+    };
+    created.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,144 @@
+//! A bounded reader for ELF files that strangers wrote.
+//!
+//! It reads only the ranges that it needs, each with a cap, because the files are often hundreds
+//! of megabytes and may lie about every size.
+
+mod bytes;
+mod dynamic;
+pub mod fatbin;
+mod note;
+mod symbols;
+
+pub use bytes::Bytes;
+pub use symbols::Symbols;
+
+use cudagate_sdk::{CompatNote, Imports};
+use object::LittleEndian;
+use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
+use serde::{Deserialize, Serialize};
+use std::ops::Range;
+
+const LE: LittleEndian = LittleEndian;
+
+/// What a file is to the loader.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub enum Content {
+    Elf(Box<Elf>),
+    /// For another class, byte order or machine. glibc passes over these.
+    Foreign,
+    /// Anything else, which stops the loader.
+    #[default]
+    Invalid,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Elf {
+    /// `e_machine`
+    pub machine: u16,
+    pub interpreter: Option<String>,
+    pub soname: Option<String>,
+    pub needed: Vec<String>,
+    pub rpath: Option<String>,
+    pub runpath: Option<String>,
+    /// `DF_1_NODEFLIB`
+    pub no_default_folders: bool,
+    pub imports: Imports,
+    /// The `cu*` and `nvml*` symbols that it defines. Absent if its tables are too large to read.
+    pub exports: Option<Symbols>,
+    pub note: Option<CompatNote>,
+    /// Where `.nv_fatbin` is in the file.
+    pub fatbins: Option<Range<u64>>,
+}
+
+impl Content {
+    pub fn elf(&self) -> Option<&Elf> {
+        match self {
+            Self::Elf(elf) => Some(elf),
+            _ => None,
+        }
+    }
+}
+
+pub fn read(file: &impl Bytes) -> Content {
+    let Some(&[header]) = file.records::<FileHeader64<LittleEndian>>(0, 1, 64).as_deref() else {
+        return Content::Invalid;
+    };
+    let ident = header.e_ident;
+    if ident.magic != elf::ELFMAG {
+        return Content::Invalid;
+    }
+    if ident.class != elf::ELFCLASS64 || ident.data != elf::ELFDATA2LSB {
+        return Content::Foreign;
+    }
+    let segments = file.records::<ProgramHeader64<LittleEndian>>(
+        header.e_phoff.get(LE),
+        header.e_phnum.get(LE).into(),
+        64 << 10,
+    );
+    let Some(segments) = segments.filter(|segments| !segments.is_empty()) else {
+        return Content::Invalid;
+    };
+    let sections = Sections::read(file, &header).unwrap_or_default();
+    let interpreter = segments.iter().find(|segment| segment.p_type.get(LE) == elf::PT_INTERP);
+    let mut elf = Elf {
+        machine: header.e_machine.get(LE),
+        interpreter: interpreter.map(|segment| string(&file.up_to(segment.p_offset.get(LE), 256))),
+        fatbins: sections.named(b".nv_fatbin"),
+        ..Elf::default()
+    };
+    if let Some(dynamic) = dynamic::Dynamic::read(file, &segments) {
+        dynamic.describe(file, &mut elf);
+        symbols::read(file, &dynamic, sections.named(b".dynsym"), &mut elf);
+    }
+    if elf.soname.as_deref().is_some_and(|soname| soname.starts_with("libcuda.so")) {
+        let notes = segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_NOTE);
+        let notes = notes.map(|segment| range(segment.p_offset.get(LE), segment.p_filesz.get(LE)));
+        let mut places =
+            sections.named(b".note.cuda.fwd_compatibility").into_iter().chain(notes).take(16);
+        elf.note = places.find_map(|place| {
+            note::parse(&file.up_to(place.start, (place.end - place.start).min(16 << 10) as usize))
+        });
+    }
+    Content::Elf(Box::new(elf))
+}
+
+#[derive(Default)]
+struct Sections {
+    headers: Vec<SectionHeader64<LittleEndian>>,
+    names: Vec<u8>,
+}
+
+impl Sections {
+    fn read(file: &impl Bytes, header: &FileHeader64<LittleEndian>) -> Option<Self> {
+        let headers: Vec<SectionHeader64<_>> =
+            file.records(header.e_shoff.get(LE), header.e_shnum.get(LE).into(), 1 << 20)?;
+        let table = headers.get(usize::from(header.e_shstrndx.get(LE)))?;
+        let names =
+            file.up_to(table.sh_offset.get(LE), table.sh_size.get(LE).min(1 << 20) as usize);
+        Some(Self { headers, names })
+    }
+
+    fn named(&self, name: &[u8]) -> Option<Range<u64>> {
+        let section = self.headers.iter().find(|section| {
+            let rest = self
+                .names
+                .get(section.sh_name.get(LE) as usize..)
+                .and_then(|rest| rest.strip_prefix(name));
+            rest.is_some_and(|rest| rest.first() == Some(&0))
+                && section.sh_type.get(LE) != elf::SHT_NOBITS
+        })?;
+        Some(range(section.sh_offset.get(LE), section.sh_size.get(LE)))
+    }
+}
+
+fn range(offset: u64, size: u64) -> Range<u64> {
+    offset..offset.saturating_add(size)
+}
+
+fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+fn string(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(until_nul(bytes)).into_owned()
+}

@@ -1,0 +1,63 @@
+use cudagate_formats::ImagePath;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Another error, with what was being done.
+    #[error("{what}: {cause}")]
+    While { what: String, cause: Box<Error> },
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Errno(#[from] rustix::io::Errno),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Pathrs(#[from] pathrs::error::Error),
+    #[error(transparent)]
+    System(#[from] cudagate_system::Error),
+    #[error("cannot open the root filesystem {path}: {cause}")]
+    NoRoot { path: PathBuf, cause: rustix::io::Errno },
+    #[error("cannot read {path} in the container: {cause}")]
+    Unreadable { path: ImagePath, cause: rustix::io::Errno },
+    #[error("{path} is in the way")]
+    InTheWay { path: ImagePath },
+    #[error("it lacks {name}")]
+    MissingBlob { name: String },
+    #[error("it is for {other}, and the host runs {wanted} images")]
+    OtherCpu { other: oci_spec::image::Arch, wanted: oci_spec::image::Arch },
+    #[error("it is not a whole tar archive")]
+    NotTar,
+    #[error("it is cut short, in {name}")]
+    CutShort { name: String },
+    #[error("it is more than {limit} folders deep")]
+    TooDeep { limit: usize },
+    #[error("it is a sparse file of more than 64 GiB")]
+    SparseFileTooLarge,
+    #[error("the layer is cut short")]
+    LayerCutShort,
+    #[error("a folder is more than {limit} deep")]
+    FolderTooDeep { limit: usize },
+    #[error("it holds several images ({names}); name one as PATH:TAG")]
+    SeveralImages { names: String },
+    #[error("it holds no such image, only {names}")]
+    NoSuchImage { names: String },
+    #[error(
+        "it has neither index.json nor manifest.json; a root filesystem has to be unpacked and passed with --rootfs"
+    )]
+    NotAnImage,
+    #[error("it has no image for linux/{wanted}, only for [{platforms}]")]
+    NoSuchPlatform { platforms: String, wanted: String },
+    #[error("its index leads to no image manifest")]
+    NoManifest,
+    #[error("{name} is a folder but no OCI layout; for an unpacked image, pass --rootfs")]
+    NotALayout { name: String },
+    #[error(
+        "{name} is neither a file nor an image that podman or docker has here; nothing is pulled"
+    )]
+    NotFound { name: String },
+    #[error("`{engine} save {name}` failed: {output}")]
+    SaveFailed { output: String, engine: String, name: String },
+}
+
+cudagate_system::error_context!();

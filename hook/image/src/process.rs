@@ -1,0 +1,54 @@
+//! What a container is told to run.
+
+use crate::ImageRoot;
+use cudagate_formats::{Env, ImagePath};
+
+/// What runc and docker use when an image sets none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Debug, Default, Clone)]
+pub struct Process {
+    pub args: Vec<String>,
+    pub env: Env,
+    pub cwd: String,
+    pub uid: u32,
+}
+
+impl Process {
+    /// The folders of `PATH`.
+    pub fn path(&self) -> impl Iterator<Item = ImagePath> {
+        let folders = self.env.get("PATH").unwrap_or(DEFAULT_PATH).split(':').take(256);
+        folders.map(|folder| ImagePath::new(&self.cwd).join(folder))
+    }
+}
+
+/// A line of the image's `/etc/passwd`.
+pub struct Account {
+    pub name: String,
+    pub uid: u32,
+    pub home: String,
+}
+
+pub fn accounts(root: &ImageRoot) -> Vec<Account> {
+    let account = |line: &str| match line.split(':').collect::<Vec<_>>()[..] {
+        [name, _, uid, _, _, home, ..] => {
+            Some(Account { name: name.into(), uid: uid.parse().ok()?, home: home.into() })
+        }
+        _ => None,
+    };
+    root.text("/etc/passwd").lines().filter_map(account).collect()
+}
+
+/// The id behind `USER`, which is a number or a name, with or without a group. `None` for a name
+/// that the image does not have.
+pub fn user_id(root: &ImageRoot, user: &str) -> Option<u32> {
+    match user.split(':').next().unwrap_or(user) {
+        "" | "root" => Some(0),
+        user => user.parse().ok().or_else(|| {
+            accounts(root)
+                .into_iter()
+                .find(|account| account.name == user)
+                .map(|account| account.uid)
+        }),
+    }
+}

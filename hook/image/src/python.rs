@@ -1,0 +1,149 @@
+//! Python environments, found from the variables and the entry point without walking the image.
+
+use super::loader::add;
+use super::program::EntryPoint;
+use super::root::{Folder, ImageRoot};
+use crate::Process;
+use cudagate_formats::ImagePath;
+use cudagate_sdk::ProgramKind;
+use std::rc::Rc;
+
+const MAX_ENVIRONMENTS: usize = 8;
+/// The minor versions of Python 3 that are looked for where no interpreter names one.
+const MINORS: std::ops::RangeInclusive<u32> = 6..=16;
+
+pub struct Environment {
+    pub prefix: Rc<Folder>,
+    pub active: bool,
+    /// Where packages are imported from, in `sys.path`'s order.
+    pub sites: Vec<Rc<Folder>>,
+}
+
+struct Finder<'a> {
+    root: &'a ImageRoot,
+    process: &'a Process,
+}
+
+pub fn environments(
+    root: &ImageRoot,
+    process: &Process,
+    entry_point: Option<&EntryPoint>,
+) -> Vec<Environment> {
+    let finder = Finder { root, process };
+    let entry = entry_point
+        .filter(|entry| entry.kind == ProgramKind::Python)
+        .map(|entry| entry.invoked.clone());
+    let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| process.env.get(name));
+    let folders = process.path().chain(named.map(|prefix| ImagePath::new(prefix).join("bin")));
+    let folders = folders.chain(["/usr/local/bin", "/usr/bin"].map(ImagePath::new));
+    let interpreters = folders.filter(|folder| folder.name() == "bin").map(|folder| {
+        let mut names = ["python3", "python"].map(|name| folder.join(name)).into_iter();
+        names
+            .find(|path| root.file(path.as_bytes()).is_some())
+            .unwrap_or_else(|| folder.join("python3"))
+    });
+
+    let (mut all, mut seen) = (Vec::<Environment>::new(), Vec::new());
+    for interpreter in entry.into_iter().chain(interpreters) {
+        let Some((prefix, version)) = finder.installation(&interpreter) else { continue };
+        if seen.contains(&prefix.path) || all.len() == MAX_ENVIRONMENTS {
+            continue;
+        }
+        seen.push(prefix.path.clone());
+        let runs = root.file(interpreter.as_bytes()).is_some();
+        let active = runs && all.iter().all(|environment| !environment.active);
+        let mut sites = finder.sites(&prefix, version, active);
+        if !active {
+            sites.retain(|site| {
+                !all.iter().flat_map(|known| &known.sites).any(|known| Rc::ptr_eq(known, site))
+            });
+        }
+        if active || !sites.is_empty() || root.folder_in(&prefix, "conda-meta").is_some() {
+            all.push(Environment { prefix, active, sites });
+        }
+    }
+    all
+}
+
+impl Finder<'_> {
+    /// An interpreter's prefix, and its `python3.N` if its file name tells.
+    fn installation(&self, interpreter: &ImagePath) -> Option<(Rc<Folder>, Option<String>)> {
+        let file = self.root.file(interpreter.as_bytes());
+        let name = file.as_ref().map(|entry| entry.path.name());
+        let version = name.filter(|name| name.starts_with("python3.")).map(str::to_owned);
+        let beside = self.root.folder(interpreter.parent().parent().as_bytes());
+        let venv =
+            beside.clone().filter(|prefix| self.root.file_in(prefix, "pyvenv.cfg").is_some());
+        let installed = || self.root.folder(file.as_ref()?.path.parent().parent().as_bytes());
+        Some((venv.or_else(installed).or(beside)?, version))
+    }
+
+    fn sites(&self, prefix: &Rc<Folder>, version: Option<String>, active: bool) -> Vec<Rc<Folder>> {
+        let known =
+            |version: &String| self.root.folder_in(prefix, format!("lib/{version}")).is_some();
+        let versions: Vec<_> = match version.clone().filter(known) {
+            Some(version) => vec![version],
+            None => MINORS
+                .rev()
+                .map(|minor| format!("python3.{minor}"))
+                .filter(known)
+                .chain(version)
+                .collect(),
+        };
+        let venv = self.root.text(prefix.path.join("pyvenv.cfg").as_bytes());
+        let setting = |key: &str| {
+            venv.lines()
+                .filter_map(|line| line.split_once('='))
+                .find(|(found, _)| found.trim() == key)
+                .map(|(_, value)| value.trim())
+        };
+        let is_venv = self.root.file_in(prefix, "pyvenv.cfg").is_some();
+        let isolated = is_venv
+            && !setting("include-system-site-packages")
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"));
+
+        let mut prefixes = Vec::from_iter(is_venv.then(|| prefix.path.clone()));
+        if !isolated {
+            prefixes.push(self.user_base());
+            let base =
+                setting("home").map_or(prefix.path.clone(), |home| ImagePath::new(home).parent());
+            // The distributions' own Python takes pip's packages from /usr/local.
+            prefixes.extend((base.as_bytes() == b"/usr").then(|| base.join("local")));
+            prefixes.push(base);
+        }
+        let listed = self.process.env.get("PYTHONPATH").filter(|_| active).unwrap_or("").split(':');
+        let mut paths: Vec<_> = listed
+            .filter(|path| !path.is_empty())
+            .take(64)
+            .map(|path| ImagePath::new(&self.process.cwd).join(path))
+            .collect();
+        for prefix in &prefixes {
+            for version in &versions {
+                let layouts = [("lib", "site"), ("lib64", "site"), ("lib", "dist")];
+                paths
+                    .extend(layouts.map(|(lib, kind)| {
+                        prefix.join(format!("{lib}/{version}/{kind}-packages"))
+                    }));
+            }
+            paths.push(prefix.join("lib/python3/dist-packages"));
+        }
+        let mut sites = Vec::new();
+        paths
+            .iter()
+            .filter_map(|path| self.root.folder(path.as_bytes()))
+            .for_each(|site| add(&mut sites, site));
+        sites
+    }
+
+    fn user_base(&self) -> ImagePath {
+        if let Some(base) = self.process.env.get("PYTHONUSERBASE") {
+            return ImagePath::new(base);
+        }
+        // The runtime sets a missing HOME from the image's passwd file.
+        let home = self.process.env.get("HOME").map(str::to_owned).or_else(|| {
+            let mut accounts = crate::process::accounts(self.root).into_iter();
+            accounts.find(|account| account.uid == self.process.uid).map(|account| account.home)
+        });
+        ImagePath::new(home.as_deref().unwrap_or("/root")).join(".local")
+    }
+}

@@ -1,0 +1,227 @@
+//! A root filesystem on this machine, which may change while it is read.
+//!
+//! The kernel only ever gets one name in a folder that is held open, with links forbidden, so no
+//! change to the tree can lead a look-up out of it. pathrs would not serve here: it knows no volumes
+//! that are not mounted yet, and in 0.2 a failed look-up overflows the stack on a kernel without
+//! `faccessat2`.
+
+use super::{Contents, FileKind, Inode, Names, Stat, Tree, backing};
+use crate::error::{self, Error};
+use crate::{ImageRoot, Limits};
+use cudagate_formats::ImagePath;
+use cudagate_formats::elf::Bytes;
+use cudagate_system::files::Identity;
+use cudagate_system::mounts::{self, MountTable};
+use cudagate_system::source::Source;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir};
+use rustix::io::{Errno, Result};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::rc::Rc;
+
+/// Further folders are opened for each use, to stay clear of `RLIMIT_NOFILE`.
+const MAX_HELD_FOLDERS: usize = 512;
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+
+pub struct LiveTree {
+    top: Rc<OwnedFd>,
+    held: RefCell<HashMap<ImagePath, Rc<OwnedFd>>>,
+    /// Volumes that the runtime has yet to mount, and the folders that it will make for them.
+    /// `None` is an empty folder.
+    pending: BTreeMap<ImagePath, Option<Rc<OwnedFd>>>,
+    pub mounts: MountTable,
+}
+
+impl LiveTree {
+    pub fn open(rootfs: &Path) -> error::Result<Self> {
+        let top = rustix::fs::open(rootfs, FOLDER, Mode::empty())
+            .map_err(|cause| Error::NoRoot { path: rootfs.to_owned(), cause })?;
+        Ok(Self::at(top.into()))
+    }
+
+    fn at(top: Rc<OwnedFd>) -> Self {
+        Self {
+            top,
+            held: RefCell::default(),
+            pending: BTreeMap::new(),
+            mounts: MountTable::default(),
+        }
+    }
+
+    /// The same root with no folder held open, for after its mounts have changed.
+    pub fn reopen(&self) -> Self {
+        Self::at(self.top.clone())
+    }
+
+    /// Shows a mount that the runtime has yet to make: a host path, or else an empty folder.
+    pub fn with_volume(self, destination: &ImagePath, source: Option<&Path>) -> Self {
+        let shared = Rc::new(self);
+        let resolved = ImageRoot::new(shared.clone(), Limits::default()).resolve(destination);
+        let mut tree = Rc::into_inner(shared).expect("the root that shared it is gone");
+        let Some(path) = resolved.filter(|path| path.parent() != *path) else { return tree };
+        let mut above = path.parent();
+        while above.parent() != above && matches!(tree.look_up(&above), Ok(None)) {
+            tree.pending.insert(above.clone(), None);
+            above = above.parent();
+        }
+        tree.pending.retain(|hidden, _| !hidden.is_within(&path));
+        tree.held.get_mut().retain(|hidden, _| !hidden.is_within(&path));
+        let open = |source| rustix::fs::open(source, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        tree.pending.insert(path, source.and_then(|source| open(source).ok()).map(Rc::new));
+        tree
+    }
+
+    /// An `O_PATH` descriptor of a folder whose path has no links in it.
+    pub fn folder_fd(&self, path: &ImagePath) -> Result<Rc<OwnedFd>> {
+        if path.as_bytes() == b"/" {
+            return Ok(self.top.clone());
+        }
+        if let Some(volume) = self.pending.get(path) {
+            return volume.clone().ok_or(Errno::NOENT);
+        }
+        if let Some(held) = self.held.borrow().get(path) {
+            return Ok(held.clone());
+        }
+        let (parent, flags) = (self.folder_fd(&path.parent())?, FOLDER | OFlags::NOFOLLOW);
+        let fd = Rc::new(rustix::fs::openat(&*parent, path.name_os(), flags, Mode::empty())?);
+        if self.held.borrow().len() < MAX_HELD_FOLDERS {
+            self.held.borrow_mut().insert(path.clone(), fd.clone());
+        }
+        Ok(fd)
+    }
+
+    /// An `O_PATH` descriptor of the very file that `stat` was taken from.
+    pub fn handle(&self, path: &ImagePath, stat: &Stat) -> Result<Rc<OwnedFd>> {
+        if let Some(Some(volume)) = self.pending.get(path) {
+            return Ok(volume.clone());
+        }
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let handle = rustix::fs::openat(
+            &*self.folder_fd(&path.parent())?,
+            path.name_os(),
+            flags,
+            Mode::empty(),
+        )?;
+        let now = file_stat(&rustix::fs::fstat(&handle)?);
+        let is_same = now.identity.is_same_file(&stat.identity) && now.kind == stat.kind;
+        is_same.then(|| handle.into()).ok_or(Errno::NOENT)
+    }
+}
+
+fn file_stat(stat: &rustix::fs::Stat) -> Stat {
+    let kind = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::RegularFile => FileKind::Regular,
+        FileType::CharacterDevice => FileKind::CharacterDevice {
+            major: rustix::fs::major(stat.st_rdev),
+            minor: rustix::fs::minor(stat.st_rdev),
+        },
+        _ => FileKind::Other,
+    };
+    Stat { kind, is_executable: stat.st_mode & 0o111 != 0, identity: stat.into() }
+}
+
+/// Takes "there is no such thing", also when it has just been replaced by another, for `None`.
+fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::INVAL | Errno::NAMETOOLONG) => {
+            Ok(None)
+        }
+        result => result.map(Some),
+    }
+}
+
+impl Tree for LiveTree {
+    fn look_up(&self, path: &ImagePath) -> Result<Option<Inode>> {
+        let inode = |stat: rustix::fs::Stat| match FileType::from_raw_mode(stat.st_mode) {
+            // An overlay gives a merged folder one link, and the size of its top layer.
+            FileType::Directory => {
+                Inode::Folder { is_small: stat.st_size <= 4096 && stat.st_nlink > 1 }
+            }
+            _ => Inode::File(file_stat(&stat)),
+        };
+        match self.pending.get(path) {
+            Some(Some(volume)) => rustix::fs::fstat(volume).map(|stat| Some(inode(stat))),
+            Some(None) => Ok(Some(Inode::Folder { is_small: false })),
+            None => if_present(self.folder_fd(&path.parent()).and_then(|folder| {
+                let stat = rustix::fs::statat(&*folder, path.name_os(), AtFlags::SYMLINK_NOFOLLOW)?;
+                Ok(match FileType::from_raw_mode(stat.st_mode) {
+                    FileType::Symlink => Inode::Link(
+                        rustix::fs::readlinkat(&*folder, path.name_os(), Vec::new())?.into_bytes(),
+                    ),
+                    _ => inode(stat),
+                })
+            })),
+        }
+    }
+
+    fn list(&self, folder: &ImagePath, limit: usize) -> Result<Names> {
+        let volumes = self.pending.keys().filter(|path| path.parent() == *folder);
+        let mut listed = Names {
+            names: volumes.map(|path| path.name().to_owned()).collect(),
+            ..Names::default()
+        };
+        let handle = if_present(self.folder_fd(folder))?;
+        let Some(handle) = handle.filter(|handle| !mounts::is_kernel_filesystem(handle)) else {
+            return Ok(listed);
+        };
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let fd = rustix::fs::openat(&*handle, ".", flags, Mode::empty())?;
+        let mut buffer = Vec::with_capacity(32 << 10);
+        let mut entries = RawDir::new(fd, buffer.spare_capacity_mut());
+        for _ in 0..limit {
+            let Some(entry) = entries.next().transpose()? else {
+                return Ok(Names { is_whole: true, ..listed });
+            };
+            let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
+            listed.names.extend(name.map(str::to_owned));
+        }
+        Ok(Names { truncated: true, ..listed })
+    }
+
+    /// Opening anything but a regular file could block or act on a device, and the "files" of procfs
+    /// and its kin are the host's.
+    fn open(&self, path: &ImagePath, stat: &Stat) -> Result<Option<Box<dyn Contents>>> {
+        let is_safe = |handle: &Rc<OwnedFd>| {
+            stat.kind == FileKind::Regular && !mounts::is_kernel_filesystem(handle)
+        };
+        let Some(handle) = if_present(self.handle(path, stat))?.filter(is_safe) else {
+            return Ok(None);
+        };
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file =
+            std::fs::File::from(rustix::fs::open(mounts::fd_path(&handle), flags, Mode::empty())?);
+        // Read-ahead would pull in a large part of a file of which only the headers are wanted.
+        _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
+        Ok(Some(Box::new(OpenFile { source: file.into(), seen: stat.identity })))
+    }
+
+    fn cache_scope(&self, path: &ImagePath, stat: &Stat) -> Option<String> {
+        backing::of(&*self.handle(path, stat).ok()?, &self.mounts)
+    }
+
+    fn is_in_image(&self, path: &ImagePath, stat: &Stat) -> bool {
+        let mount = self.handle(path, stat).ok().and_then(mounts::mount_id);
+        mount.is_some() && mount == mounts::mount_id(&self.top)
+    }
+}
+
+struct OpenFile {
+    source: Source,
+    seen: Identity,
+}
+
+impl Contents for OpenFile {
+    fn read_at(&self, offset: u64, length: usize) -> Vec<u8> {
+        self.source.up_to(offset, length)
+    }
+
+    fn failure(&self) -> Option<Errno> {
+        self.source.failure()
+    }
+
+    fn is_unchanged(&self) -> bool {
+        rustix::fs::fstat(&self.source.file).is_ok_and(|now| Identity::from(&now) == self.seen)
+    }
+}

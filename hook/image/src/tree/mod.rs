@@ -1,0 +1,90 @@
+//! Where an image's files are kept.
+
+mod backing;
+mod live;
+mod memory;
+
+pub use live::LiveTree;
+pub use memory::MemoryTree;
+
+use cudagate_formats::ImagePath;
+use cudagate_formats::elf::Bytes;
+use cudagate_system::files::Identity;
+use rustix::io::{Errno, Result};
+
+/// A tree of files. [`ImageRoot`](crate::ImageRoot) follows links and counts the work, so a back end
+/// gets only paths with no links in them, and must follow none itself.
+pub trait Tree {
+    fn look_up(&self, path: &ImagePath) -> Result<Option<Inode>>;
+
+    /// Up to `limit` of a folder's names, in any order.
+    fn list(&self, folder: &ImagePath, limit: usize) -> Result<Names>;
+
+    /// `None` unless it is a regular file, and still the one that `stat` was taken from.
+    fn open(&self, path: &ImagePath, stat: &Stat) -> Result<Option<Box<dyn Contents>>>;
+
+    /// What makes a file's identity mean something beyond this tree, so that its facts can be cached.
+    fn cache_scope(&self, _: &ImagePath, _: &Stat) -> Option<String> {
+        None
+    }
+
+    /// Whether a file comes from the image, and not from a volume.
+    fn is_in_image(&self, _: &ImagePath, _: &Stat) -> bool {
+        true
+    }
+}
+
+pub enum Inode {
+    /// `is_small` if listing it costs less than a few look-ups.
+    Folder {
+        is_small: bool,
+    },
+    Link(Vec<u8>),
+    File(Stat),
+}
+
+/// Of anything that is neither a folder nor a link.
+#[derive(Debug, Clone, Copy)]
+pub struct Stat {
+    pub kind: FileKind,
+    pub is_executable: bool,
+    pub identity: Identity,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FileKind {
+    Regular,
+    CharacterDevice { major: u32, minor: u32 },
+    Other,
+}
+
+#[derive(Default)]
+pub struct Names {
+    /// Those that are not UTF-8 are left out: nothing that is looked for has one.
+    pub names: Vec<String>,
+    pub truncated: bool,
+    /// Whether a name that is not listed is not there.
+    pub is_whole: bool,
+}
+
+/// An open file.
+pub trait Contents {
+    /// Up to `length` bytes, fewer at the end.
+    fn read_at(&self, offset: u64, length: usize) -> Vec<u8>;
+
+    /// Why some read came back short before the end, if one did.
+    fn failure(&self) -> Option<Errno> {
+        None
+    }
+
+    /// Whether the file is still as it was when it was looked up.
+    fn is_unchanged(&self) -> bool {
+        true
+    }
+}
+
+impl Bytes for Box<dyn Contents> {
+    fn up_to(&self, offset: u64, length: usize) -> Vec<u8> {
+        self.read_at(offset, length)
+    }
+}

@@ -1,0 +1,68 @@
+//! Answers policies' questions from the container's files.
+
+use crate::error::{Error, Result};
+use crate::wasm::Answers;
+use cudagate_formats::ImagePath;
+use cudagate_image::{Found, ImageFile, Reader};
+use cudagate_sdk::ask::{Answer, Ask, Elf, Question, Stat};
+use cudagate_system::ensure;
+
+const MAX_NAMES: usize = 4096;
+const MAX_READ: usize = 64 << 10;
+
+impl Answers for Reader {
+    fn begin(&self) {
+        self.root.budget.renew();
+    }
+
+    fn answer(&self, question: &Question, readable: &[ImagePath]) -> Result<Answer> {
+        let mut answer = Answer::default();
+        match (question.ask, self.root.walk(self.root.top(), &question.path).ok()) {
+            (Ask::Stat, Some(Found::Folder(folder))) => {
+                answer.stat =
+                    Some(Stat { path: folder.path.to_string(), is_folder: true, size: 0 });
+            }
+            (Ask::Stat, Some(Found::File(entry))) => {
+                answer.stat = Some(Stat {
+                    path: entry.path.to_string(),
+                    is_folder: false,
+                    size: entry.size(),
+                });
+            }
+            (Ask::List, Some(Found::Folder(folder))) => {
+                let listing = self.root.list(&folder);
+                answer.truncated = listing.truncated || listing.names.len() > MAX_NAMES;
+                answer.list = Some(listing.names.iter().take(MAX_NAMES).cloned().collect());
+            }
+            (Ask::Elf, Some(Found::File(entry))) => {
+                answer.elf = self.content(&entry).elf().map(|elf| Elf {
+                    path: entry.path.to_string(),
+                    soname: elf.soname.clone(),
+                    needed: elf.needed.clone(),
+                    rpath: elf.rpath.clone(),
+                    runpath: elf.runpath.clone(),
+                    imports: elf.imports.clone(),
+                    code: self.gpu_code(&entry),
+                });
+            }
+            (Ask::Read, Some(Found::File(entry))) if may_read(self, &entry, readable) => {
+                answer.truncated = entry.size() > MAX_READ as u64;
+                answer.read = self
+                    .root
+                    .read(&entry, MAX_READ)
+                    .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+            }
+            _ => {}
+        }
+        self.root.check()?;
+        ensure!(!self.root.budget.is_spent(), Error::QuestionsOverBudget);
+        Ok(answer)
+    }
+}
+
+/// Links are followed within the image, where `/etc/os-release` is one. A link cannot lead a
+/// granted read into a mount, such as a pod's secrets, that the grant does not cover.
+fn may_read(reader: &Reader, file: &ImageFile, readable: &[ImagePath]) -> bool {
+    readable.iter().any(|grant| file.path.is_within(grant))
+        || reader.root.tree.is_in_image(&file.path, &file.stat)
+}

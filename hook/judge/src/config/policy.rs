@@ -1,0 +1,165 @@
+//! The `[[policy]]` tables.
+
+use super::{Document, Grants, Mode};
+use crate::error::Result;
+use crate::wasm::{BUNDLED, Bundled};
+use crate::wasm::{Metadata, Role};
+use cudagate_formats::text;
+use cudagate_sdk::wants::Wants;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use std::path::{Path, PathBuf};
+
+/// A table as written.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct PolicyTable {
+    name: String,
+    path: Option<PathBuf>,
+    sha256: Option<String>,
+    #[serde(default)]
+    mode: Mode,
+    #[serde(default)]
+    on_error: OnError,
+    /// Run before the bundled policies.
+    #[serde(default)]
+    before: bool,
+    grants: Option<Grants>,
+    #[serde(default)]
+    #[expect(dead_code, reason = "taken from the document, for the policy's own schema to shape")]
+    settings: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(
+    Debug,
+    Default,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+    strum::Display,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum OnError {
+    #[default]
+    Reject,
+    Allow,
+}
+
+#[derive(Debug, Clone)]
+pub enum Origin {
+    Bundled(&'static Bundled),
+    File { path: PathBuf, sha256: Option<String> },
+}
+
+#[derive(Debug, Clone)]
+pub struct PolicyConfig {
+    pub name: String,
+    pub origin: Origin,
+    pub mode: Mode,
+    pub on_error: OnError,
+    /// Those in its table. See [`grants_given`](Self::grants_given).
+    pub grants: Option<Grants>,
+    pub settings: Document,
+}
+
+impl PolicyConfig {
+    /// Whether a container is refused when this policy cannot be loaded or run.
+    pub fn failure_refuses(&self) -> bool {
+        self.mode == Mode::Enforce && self.on_error == OnError::Reject
+    }
+
+    /// Its table's grants. With none there, a bundled policy has those that it asks for, and a site's none.
+    pub fn grants_given(&self, wants: &Wants) -> Grants {
+        match (&self.grants, &self.origin) {
+            (Some(grants), _) => grants.clone(),
+            (None, Origin::Bundled(bundled)) => {
+                bundled.metadata().grants.into_iter().chain(wants.grants.clone()).collect()
+            }
+            (None, Origin::File { .. }) => Grants::default(),
+        }
+    }
+
+    /// The role that its module declares, or else that of the bundled policy which it replaces.
+    pub fn role(&self) -> Option<Role> {
+        let declared = || Metadata::read(&self.origin.read().ok()?.0).ok()?.role;
+        let bundled = || BUNDLED.iter().find(|bundled| bundled.name == self.name)?.metadata().role;
+        matches!(self.origin, Origin::File { .. }).then(declared).flatten().or_else(bundled)
+    }
+
+    pub fn new(name: &str, origin: Origin, grants: Option<Grants>, settings: Document) -> Self {
+        Self {
+            name: name.to_owned(),
+            origin,
+            mode: Mode::Enforce,
+            on_error: OnError::Reject,
+            grants,
+            settings,
+        }
+    }
+}
+
+pub fn bundled() -> Vec<PolicyConfig> {
+    let policy = |bundled: &'static Bundled| {
+        PolicyConfig::new(bundled.name, Origin::Bundled(bundled), None, Document::default())
+    };
+    BUNDLED.iter().map(policy).collect()
+}
+
+/// Merges the tables with the bundled policies, in running order.
+pub fn arrange<'a>(
+    entries: impl Iterator<Item = (PolicyTable, &'a Document)>,
+    folder: &Path,
+) -> Result<Vec<PolicyConfig>> {
+    let (mut before, mut middle, mut after) = (Vec::new(), bundled(), Vec::new());
+    let mut names = Vec::new();
+    for (entry, table) in entries {
+        let name = entry.name;
+        if !crate::plan::is_code(&name) {
+            return Err(table.mistake(format_args!(
+                "policy name `{name}` must be lower-case letters, digits, - and _"
+            )));
+        }
+        if names.contains(&name) {
+            return Err(
+                table.mistake(format_args!("there are two tables for policy `{name}`; merge them"))
+            );
+        }
+        let slot = BUNDLED.iter().position(|bundled| bundled.name == name);
+        let origin = match (entry.path, slot) {
+            (Some(path), _) => Origin::File { path: folder.join(path), sha256: entry.sha256 },
+            (None, Some(slot)) => Origin::Bundled(&BUNDLED[slot]),
+            (None, None) => {
+                let nearest = text::nearest(&name, BUNDLED.iter().map(|bundled| bundled.name));
+                let hint = nearest
+                    .map(|nearest| format!("; did you mean `{nearest}`?"))
+                    .unwrap_or_default();
+                return Err(table.mistake(format_args!(
+                    "policy `{name}` has no `path` and is not bundled{hint}"
+                )));
+            }
+        };
+        let paths = entry.grants.iter().flat_map(|grants| &grants.mounts);
+        if let Some(path) = paths.into_iter().find(|path| !path.is_absolute()) {
+            return Err(table
+                .mistake(format_args!("the grant `{}` is not an absolute path", path.display())));
+        }
+        let settings = table.get("settings").cloned().unwrap_or_default();
+        let policy = PolicyConfig {
+            mode: entry.mode,
+            on_error: entry.on_error,
+            ..PolicyConfig::new(&name, origin, entry.grants, settings)
+        };
+        match slot {
+            Some(slot) => middle[slot] = policy,
+            None if entry.before => before.push(policy),
+            None => after.push(policy),
+        }
+        names.push(name);
+    }
+    Ok([before, middle, after].concat())
+}

@@ -1,0 +1,93 @@
+//! Questions about many nodes, and about drivers that no node has yet.
+
+use crate::Subject;
+use crate::error::{Error, Result};
+use crate::plan::{PolicySet, Sources, Verdict};
+use cudagate_node::Node;
+use cudagate_sdk::cuda::releases;
+use cudagate_sdk::{Source, Version};
+use cudagate_system::files;
+use serde::Serialize;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+/// The lowest driver from which on `choosers`, the policies with the role `driver`, let the image
+/// start on the node's GPUs with no compat set.
+pub fn lowest_driver(choosers: &PolicySet, subject: &Subject, node: &Node) -> LowestDriver {
+    let mut lowest = LowestDriver::NoneKnown;
+    for (_, driver) in releases::all().rev() {
+        let bare =
+            Node { host: node.host.clone(), toolkit: node.toolkit.clone(), ..Node::default() };
+        let (mut input, _) = subject.on(&bare.with_driver(&driver));
+        input.driver_sets.retain(|set| set.id.source == Source::Host);
+        if choosers.judge(&input, subject.answers.clone(), Sources::Elsewhere).outcome.verdict
+            == Verdict::Reject
+        {
+            return lowest;
+        }
+        lowest = LowestDriver::From(driver);
+    }
+    LowestDriver::Any
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LowestDriver {
+    Any,
+    #[serde(untagged)]
+    From(Version),
+    /// Every driver in the table of releases is refused.
+    #[serde(untagged, serialize_with = "none_known")]
+    NoneKnown,
+}
+
+fn none_known<S: serde::Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str("none-known")
+}
+
+/// Hosts that differ only in their names and serial numbers.
+pub struct Group {
+    pub names: Vec<String>,
+    pub node: Node,
+}
+
+/// Reads host files, and the `.json` files in folders.
+pub fn read_hosts(paths: &[PathBuf]) -> Result<Vec<Group>> {
+    let (mut groups, mut by_key) = (Vec::<Group>::new(), HashMap::new());
+    for path in paths {
+        let members =
+            if path.is_dir() { files::list_of_kind(path, "json") } else { vec![path.clone()] };
+        if members.is_empty() {
+            return Err(Error::NoHostFiles { folder: path.clone() });
+        }
+        for file in members {
+            let node = Node::open(&file)?;
+            let index = *by_key.entry(likeness(&node)?).or_insert(groups.len());
+            if index == groups.len() {
+                groups.push(Group { names: Vec::new(), node });
+            }
+            groups[index].names.push(stem(&file));
+        }
+    }
+    Ok(groups)
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn likeness(node: &Node) -> Result<Vec<u8>> {
+    let mut host = node.host.clone();
+    for gpu in &mut host.gpus {
+        (gpu.uuid, gpu.pci_bus_id, gpu.minor) = Default::default();
+        gpu.mig_devices.iter_mut().for_each(|mig| mig.uuid.clear());
+    }
+    // The major differs from boot to boot. What matters is whether the node has the right one.
+    let uvm = host
+        .uvm
+        .take()
+        .map(|uvm| (uvm.major.is_some(), uvm.node_major.is_some(), uvm.major == uvm.node_major));
+    // A libcuda's version stands for its exports.
+    let sets: Vec<_> = node.sets.iter().map(|set| &set.facts).collect();
+    Ok(serde_json::to_vec(&(host, uvm, sets, &node.toolkit))?)
+}

@@ -1,0 +1,176 @@
+//! Checks one policy's decision against its grants and against earlier policies' actions.
+
+use super::{Attributed, DriverChoice, GrantedMount};
+use crate::config::Grants;
+use crate::error::{Context, Error, Result};
+use cudagate_formats::ImagePath;
+use cudagate_formats::text;
+use cudagate_sdk::{Action, Decision, Finding, Input};
+use cudagate_sdk::{Position, SetFolder, Source};
+use cudagate_system::ensure;
+use std::path::{Component, Path, PathBuf};
+
+const MAX_ITEMS: usize = 256;
+const MAX_LINE: usize = 2000;
+const MAX_DETAILS: usize = 32;
+
+/// Whether mount sources have to exist on this machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Sources {
+    Here,
+    /// The decision is about another machine or another time.
+    Elsewhere,
+}
+
+/// An action that has passed its check, in the form that apply takes.
+pub enum Granted {
+    Driver(DriverChoice),
+    Mount(GrantedMount),
+    LibraryPath(ImagePath, Position),
+    /// A variable or a waiver.
+    NotForApply,
+}
+
+/// The form of a finding's code and of a policy's name.
+pub fn is_code(text: &str) -> bool {
+    (1..=64).contains(&text.len())
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+}
+
+/// Policies quote the image, so their words are made safe to show before anything sees them.
+pub fn tidy(finding: &mut Finding) {
+    finding.details.truncate(MAX_DETAILS);
+    for line in
+        [&mut finding.message].into_iter().chain(&mut finding.fix).chain(&mut finding.details)
+    {
+        *line = text::printable(&text::shorten(line.trim(), MAX_LINE)).into_owned();
+    }
+}
+
+/// Returns one value for each action.
+pub fn check(
+    decision: &mut Decision,
+    grants: &Grants,
+    input: &Input,
+    sources: Sources,
+) -> Result<Vec<Granted>> {
+    ensure!(
+        decision.findings.len().max(decision.actions.len()) <= MAX_ITEMS,
+        Error::TooManyItems { limit: MAX_ITEMS }
+    );
+    for finding in &mut decision.findings {
+        ensure!(
+            is_code(&finding.code),
+            Error::BadCode { code: text::shorten(&finding.code, 80).to_string() }
+        );
+        tidy(finding);
+    }
+    let check = |action| {
+        check_action(action, grants, input, sources).with_context(|| format!("it may not {action}"))
+    };
+    decision.actions.iter().map(check).collect()
+}
+
+fn check_action(
+    action: &Action,
+    grants: &Grants,
+    input: &Input,
+    sources: Sources,
+) -> Result<Granted> {
+    Ok(match action {
+        Action::UseDriver { set } => {
+            ensure!(grants.driver, Error::NoDriverGrant);
+            ensure!(input.driver_set(set).is_some(), Error::NoSuchSet);
+            Granted::Driver(match set.folder() {
+                _ if set.source == Source::Host => DriverChoice::Host,
+                SetFolder::InImage(folder) => DriverChoice::Image(ImagePath::new(folder)),
+                SetFolder::OnHost(folder) => DriverChoice::Site(folder.to_owned()),
+            })
+        }
+        Action::Mount { source, destination } => {
+            let destination = ImagePath::from_spec(plain_path(destination)?);
+            Granted::Mount(GrantedMount {
+                source: mount_source(source, grants, sources)?,
+                destination,
+            })
+        }
+        Action::LibraryPath { path, position } => {
+            ensure!(grants.library_paths, Error::NoLibraryPathGrant);
+            Granted::LibraryPath(ImagePath::from_spec(plain_path(path)?), *position)
+        }
+        Action::SetEnv { name, value } => {
+            ensure!(
+                grants.env.iter().any(|pattern| pattern.matches(name)),
+                Error::NoEnvGrant { name: name.to_string() }
+            );
+            ensure!(
+                !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'),
+                Error::BadVariable
+            );
+            Granted::NotForApply
+        }
+        Action::Waive { code, .. } => {
+            ensure!(
+                grants.waive.iter().any(|pattern| pattern.matches(code)),
+                Error::NoWaiveGrant { code: code.to_string() }
+            );
+            Granted::NotForApply
+        }
+        _ => return Err(Error::UnknownAction),
+    })
+}
+
+fn plain_path(path: &str) -> Result<&Path> {
+    let plain = path.starts_with('/')
+        && path.len() < 4096
+        && !path.contains('\0')
+        && Path::new(path).components().all(|part| part != Component::ParentDir);
+    ensure!(plain, Error::NotPlainPath { path: path.to_string() });
+    Ok(Path::new(path))
+}
+
+/// The source with its links resolved, if it is within a grant both as written and as resolved.
+fn mount_source(source: &str, grants: &Grants, sources: Sources) -> Result<PathBuf> {
+    let path = plain_path(source)?;
+    ensure!(
+        grants.mounts.iter().any(|grant| path.starts_with(grant)),
+        Error::NoMountGrant { from: source.to_string() }
+    );
+    let real = match path.canonicalize() {
+        Err(_) if sources == Sources::Elsewhere => return Ok(path.to_owned()),
+        result => result.with_context(|| format!("cannot open {source}"))?,
+    };
+    let within = grants
+        .mounts
+        .iter()
+        .filter_map(|grant| grant.canonicalize().ok())
+        .any(|grant| real.starts_with(grant));
+    ensure!(within, Error::LinkLeavesGrant { to: real.to_path_buf(), from: source.to_string() });
+    Ok(real)
+}
+
+/// Whether two actions want different things in one place.
+fn collide(a: &Action, b: &Action) -> bool {
+    match (a, b) {
+        (Action::UseDriver { set: a }, Action::UseDriver { set: b }) => a != b,
+        (
+            Action::Mount { source: a, destination: here },
+            Action::Mount { source: b, destination: there },
+        ) => Path::new(here) == Path::new(there) && Path::new(a) != Path::new(b),
+        (Action::SetEnv { name: here, value: a }, Action::SetEnv { name: there, value: b }) => {
+            here == there && a != b
+        }
+        _ => false,
+    }
+}
+
+/// Says which two policies disagree, if `policy`'s actions collide with earlier ones or each other.
+pub fn conflict(policy: &str, actions: &[Action], earlier: &[Attributed]) -> Option<String> {
+    actions.iter().enumerate().find_map(|(index, action)| {
+        let own = actions[..index].iter().map(|other| (policy, other));
+        let mut others =
+            earlier.iter().map(|other| (other.policy.as_str(), &other.action)).chain(own);
+        let (rival, other) = others.find(|(_, other)| collide(action, other))?;
+        Some(format!("policy {rival} wants `{other}`, but policy {policy} wants `{action}`"))
+    })
+}

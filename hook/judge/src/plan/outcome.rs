@@ -1,0 +1,188 @@
+//! The merged decision, as `check --json` prints it and the log keeps it.
+
+use cudagate_sdk::{
+    Action, CudaVersion, DriverFileKind, Finding, Found, Input, Route, Severity, Source, Version,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Debug,
+    Default,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+    strum::Display,
+)]
+#[strum(serialize_all = "kebab-case")]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    /// Only the host's driver is added.
+    #[default]
+    #[value(alias = "runs")]
+    Allow,
+    #[value(alias = "repaired")]
+    Repair,
+    #[value(alias = "refused")]
+    Reject,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub verdict: Verdict,
+    /// Absent on a node without a driver.
+    pub driver: Option<ChosenDriver>,
+    pub findings: Vec<Reported>,
+    /// Those of the enforcing policies.
+    pub actions: Vec<Attributed>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChosenDriver {
+    pub source: Source,
+    pub version: Version,
+    pub cuda: CudaVersion,
+    pub path: String,
+    /// The policy that chose it. With none, it is the baseline.
+    pub policy: Option<String>,
+    /// How the program's search for `libcuda.so.1` ends.
+    pub route: Route,
+    /// What that search finds if nothing is added or repaired.
+    pub unrepaired: Option<Found>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Reported {
+    pub policy: String,
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// Why a rejection counts only as a warning.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waived: Option<String>,
+    /// The severity that an auditing policy gave it. `severity` is then at most `warn`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audited: Option<Severity>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attributed {
+    pub policy: String,
+    #[serde(flatten)]
+    pub action: Action,
+}
+
+impl Reported {
+    pub fn new(policy: &str, mut finding: Finding) -> Self {
+        super::grants::tidy(&mut finding);
+        Self { policy: policy.to_owned(), finding, waived: None, audited: None }
+    }
+
+    /// One line that is enough by itself.
+    pub fn headline(&self) -> String {
+        let Finding { code, message, fix, fault, severity, .. } = &self.finding;
+        let lead = if *severity == Severity::Reject { "refused by" } else { "warning from" };
+        let fault = if *fault == cudagate_sdk::Fault::Node { ", the node's fault" } else { "" };
+        let fix = fix.as_ref().map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
+        let waived = self.waived.as_ref().map(|why| format!(" (waived {why})")).unwrap_or_default();
+        format!("{lead} policy {} [{code}{fault}]: {message}{waived}{fix}", self.policy)
+    }
+}
+
+impl Outcome {
+    pub(super) fn merge(
+        input: &Input,
+        mut findings: Vec<Reported>,
+        actions: Vec<Attributed>,
+    ) -> Self {
+        for reported in
+            findings.iter_mut().filter(|reported| reported.finding.severity == Severity::Reject)
+        {
+            reported.waived = actions.iter().find_map(|attributed| match &attributed.action {
+                Action::Waive { code, reason } if *code == reported.finding.code => {
+                    Some(cudagate_formats::text::printable(reason).into_owned())
+                }
+                _ => None,
+            });
+            if reported.waived.is_some() {
+                reported.finding.severity = Severity::Warn;
+            }
+        }
+        findings.sort_by_key(|reported| std::cmp::Reverse(reported.finding.severity));
+
+        let choice = actions.iter().find_map(|attributed| match &attributed.action {
+            Action::UseDriver { set } => Some((input.driver_set(set)?, attributed.policy.clone())),
+            _ => None,
+        });
+        let (set, policy) = choice.unzip();
+        let unrepaired = input.image.driver_loads.first().and_then(|load| load.found.clone());
+        let driver = set.or(input.host_set()).map(|set| ChosenDriver {
+            source: set.id.source,
+            version: set.version.clone(),
+            cuda: set.provides(),
+            path: set.id.path.clone(),
+            policy,
+            route: match (&unrepaired, input.image.libc) {
+                (Some(found), _) if found.route != Route::DefaultFolder => found.route,
+                (_, cudagate_sdk::Libc::Musl) => Route::DefaultFolder,
+                _ => Route::Cache,
+            },
+            unrepaired,
+        });
+
+        let is_hosts = |path: &str| {
+            input
+                .image
+                .driver_files
+                .iter()
+                .any(|file| file.path == path && file.kind == DriverFileKind::Host)
+        };
+        let wrong_file_would_load = input
+            .image
+            .driver_loads
+            .iter()
+            .filter_map(|load| load.found.as_ref())
+            .any(|found| !is_hosts(&found.path));
+        let repairs = actions.iter().any(|attributed| match &attributed.action {
+            Action::UseDriver { set } => set.source != Source::Host || wrong_file_would_load,
+            Action::Waive { .. } => false,
+            _ => true,
+        });
+        let verdict = match findings.first() {
+            Some(worst) if worst.finding.severity == Severity::Reject => Verdict::Reject,
+            _ if repairs => Verdict::Repair,
+            _ => Verdict::Allow,
+        };
+        Self { verdict, driver, findings, actions }
+    }
+
+    pub fn at(&self, severity: Severity) -> impl Iterator<Item = &Reported> {
+        self.findings.iter().filter(move |reported| reported.finding.severity == severity)
+    }
+
+    /// The message for a refused container.
+    pub fn refusal(&self) -> String {
+        let lines = self.at(Severity::Reject).flat_map(|reported| {
+            [format!("cudagate: {}", reported.headline())]
+                .into_iter()
+                .chain(reported.finding.details.iter().map(|line| format!("  {line}")))
+        });
+        lines.take(20).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The variables that policies set.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, &str, &str)> {
+        self.actions.iter().filter_map(|attributed| match &attributed.action {
+            Action::SetEnv { name, value } => {
+                Some((attributed.policy.as_str(), name.as_str(), value.as_str()))
+            }
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! Runs the policies.
+
+use super::grants::{self, Sources};
+use super::{Attributed, Outcome, OwnCode, Plan, Reported, Verdict};
+use crate::config::{Mode, OnError, PolicyConfig};
+use crate::error::{Context, Error, Result};
+use crate::wasm::{Answers, Facts, Policy, Trace};
+use cudagate_sdk::{Decision, Earlier, Finding, Input, Severity};
+use serde::{Deserialize, Serialize};
+use std::rc::Rc;
+use std::time::Instant;
+
+/// The policies that are switched on, loaded and in order.
+#[derive(Default, Clone)]
+pub struct PolicySet(Vec<(PolicyConfig, Result<Policy, std::sync::Arc<Error>>)>);
+
+/// One policy's part in a decision.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Run {
+    pub name: String,
+    /// Absent if it could not be loaded.
+    pub sha256: Option<String>,
+    pub mode: Mode,
+    pub micros: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compiled: bool,
+    #[serde(flatten)]
+    pub decision: Decision,
+    #[serde(flatten)]
+    pub trace: Trace,
+}
+
+pub struct Judgement {
+    pub outcome: Outcome,
+    pub runs: Vec<Run>,
+    /// Absent if the container is refused.
+    pub plan: Option<Plan>,
+}
+
+impl PolicySet {
+    /// A policy that cannot be loaded is an error only if its failing would refuse a container.
+    pub fn load(
+        policies: &[PolicyConfig],
+        load: impl Fn(&PolicyConfig) -> Result<Policy>,
+    ) -> Result<Self> {
+        let on = policies.iter().filter(|config| config.mode != Mode::Off);
+        let loaded = on.map(|config| match load(config) {
+            Err(error) if config.failure_refuses() => {
+                Err(error).with_context(|| format!("policy {}", config.name))
+            }
+            policy => Ok((config.clone(), policy.map_err(Into::into))),
+        });
+        loaded.collect::<Result<_>>().map(Self)
+    }
+
+    /// Those that have a role, all enforcing.
+    pub fn with_role(&self, role: crate::wasm::Role) -> Self {
+        let loaded =
+            self.0.iter().filter(|(config, policy)| policy.is_ok() && config.role() == Some(role));
+        Self(
+            loaded
+                .map(|(config, policy)| {
+                    (PolicyConfig { mode: Mode::Enforce, ..config.clone() }, policy.clone())
+                })
+                .collect(),
+        )
+    }
+
+    pub(crate) fn judge(
+        &self,
+        input: &Input,
+        answers: Rc<dyn Answers>,
+        sources: Sources,
+    ) -> Judgement {
+        let facts = Facts::new(input);
+        let (mut earlier, mut plan) = (Earlier::default(), Plan::default());
+        let (mut findings, mut actions, mut runs) =
+            (Vec::new(), Vec::<Attributed>::new(), Vec::new());
+
+        for (config, policy) in &self.0 {
+            let started = Instant::now();
+            let (checked, trace) = match policy {
+                Ok(policy) => {
+                    let given = config.grants_given(&policy.settings.wants);
+                    let (decision, trace) =
+                        policy.decide(facts.after(&earlier), answers.clone(), &given.read);
+                    let checked = decision.and_then(|mut decision| {
+                        Ok((grants::check(&mut decision, &given, input, sources)?, decision))
+                    });
+                    (checked.map_err(Into::into), trace)
+                }
+                Err(error) => (Err(error.clone()), Trace::default()),
+            };
+            let (granted, decision) = match checked {
+                Ok((granted, decision)) => {
+                    match grants::conflict(&config.name, &decision.actions, &actions) {
+                        // Its findings stand, so that `on-error = "allow"` cannot lose a refusal.
+                        Some(conflict) => {
+                            let conflict = failure(config, OwnCode::PolicyConflict, conflict);
+                            (Vec::new(), decision.findings.into_iter().chain([conflict]).collect())
+                        }
+                        None => (granted, decision),
+                    }
+                }
+                Err(error) => {
+                    let message = format!("policy {} failed: {error}", config.name);
+                    (Vec::new(), failure(config, OwnCode::PolicyError, message).into())
+                }
+            };
+            trace.log.iter().for_each(|line| tracing::debug!(policy = config.name, "{line}"));
+            for finding in &decision.findings {
+                tracing::debug!(policy = config.name, severity = %finding.severity, finding.code, "{}", finding.message);
+                let mut reported = Reported::new(&config.name, finding.clone());
+                if config.mode == Mode::Audit {
+                    reported.audited = Some(finding.severity);
+                    reported.finding.severity = finding.severity.min(Severity::Warn);
+                }
+                findings.push(reported);
+            }
+            if config.mode == Mode::Enforce {
+                earlier.findings.extend(decision.findings.iter().cloned());
+                for (action, granted) in decision.actions.iter().zip(granted) {
+                    if !earlier.actions.contains(action) {
+                        tracing::debug!(
+                            policy = config.name,
+                            "{}",
+                            cudagate_formats::text::printable(&action.to_string())
+                        );
+                        plan.add(granted);
+                        earlier.actions.push(action.clone());
+                        actions.push(Attributed {
+                            policy: config.name.clone(),
+                            action: action.clone(),
+                        });
+                    }
+                }
+            }
+            let policy = policy.as_ref().ok();
+            runs.push(Run {
+                name: config.name.clone(),
+                sha256: policy.map(|policy| policy.digest.clone()),
+                mode: config.mode,
+                micros: started.elapsed().as_micros() as u64,
+                compiled: policy.is_some_and(|policy| policy.compiled),
+                decision,
+                trace,
+            });
+        }
+        let outcome = Outcome::merge(input, findings, actions);
+        Judgement { plan: (outcome.verdict != Verdict::Reject).then_some(plan), outcome, runs }
+    }
+}
+
+fn failure(config: &PolicyConfig, code: OwnCode, message: String) -> Finding {
+    let severity =
+        if config.on_error == OnError::Reject { Severity::Reject } else { Severity::Warn };
+    let mut finding = Finding::new(severity, code.as_ref(), message)
+        .fix("the site's admin must mend the policy or its table in the configuration")
+        .node_fault();
+    grants::tidy(&mut finding);
+    finding
+}

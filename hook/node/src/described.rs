@@ -1,0 +1,80 @@
+//! A host that is typed and not probed: `--driver 550.90.07 --gpu sm_90:nvidia`.
+
+use super::{DriverFiles, FORMAT, Node, SetFiles};
+use cudagate_sdk::cuda::{Arch, limits};
+use cudagate_sdk::{Attempt, Brand, DriverSet, Gpu, Host, ParseError, Source, Version};
+use std::fmt;
+use std::str::FromStr;
+
+/// `ARCH[:BRAND[:MEMORY]]`. The brand is `nvidia`, that of data-centre GPUs, unless given.
+#[derive(Debug, Clone)]
+pub struct GpuDescription {
+    arch: Arch,
+    brand: Brand,
+    memory: Option<u64>,
+}
+
+impl FromStr for GpuDescription {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let mut parts = text.splitn(3, ':').map(str::trim);
+        let size = |text| {
+            limits::parse_bytes(text).ok_or_else(|| ParseError::new(text, "a size (such as 80G)"))
+        };
+        Ok(Self {
+            arch: parts.next().unwrap_or("").parse()?,
+            brand: parts.next().map_or(Ok(Brand::Nvidia), str::parse)?,
+            memory: parts.next().map(size).transpose()?,
+        })
+    }
+}
+
+impl fmt::Display for GpuDescription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.arch, self.brand)?;
+        self.memory.map_or(Ok(()), |bytes| write!(f, ":{bytes}"))
+    }
+}
+
+cudagate_sdk::as_text!(GpuDescription, "ARCH[:BRAND[:MEMORY]], such as sm_90:nvidia:80G");
+
+impl Node {
+    pub fn describe(driver: &Version, gpus: &[GpuDescription]) -> Self {
+        let gpu = |(index, described): (u32, &GpuDescription)| Gpu {
+            index,
+            minor: index,
+            brand: described.brand,
+            compute_capability: described.arch.capability,
+            memory: described.memory,
+            shared_memory_opt_in: limits::shared_memory_opt_in(described.arch.capability),
+            ..Gpu::default()
+        };
+        let host = Host { gpus: (0..).zip(gpus).map(gpu).collect(), ..Host::default() };
+        Self { format: FORMAT, host, ..Self::default() }.with_driver(driver)
+    }
+
+    /// The same GPUs and compat packages under another driver, of which only the version is known.
+    pub fn with_driver(mut self, driver: &Version) -> Self {
+        let facts = DriverSet {
+            version: driver.clone(),
+            has_jit: true,
+            has_nvml: true,
+            ..DriverSet::default()
+        };
+        let gpus = self.host.gpus;
+        self.host = Host {
+            described: true,
+            cpu: self.host.cpu,
+            driver: Some(driver.clone()),
+            cuda: Some(facts.provides()),
+            gpus,
+            ..Host::default()
+        };
+        (self.driver_files, self.is_local) = (DriverFiles::default(), false);
+        self.sets.retain(|set| set.facts.id.source != Source::Host);
+        self.sets.iter_mut().for_each(|set| set.facts.trial = Attempt::default());
+        self.sets.insert(0, SetFiles { facts, ..SetFiles::default() });
+        self
+    }
+}

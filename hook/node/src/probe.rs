@@ -1,0 +1,252 @@
+//! Probes this machine, through the cache.
+//!
+//! Only what is slow is cached, and only when it is healthy: a node that is being mended must be
+//! seen to recover at once.
+
+use super::child::{Api, Child, Report};
+use super::{DriverFiles, FORMAT, Node, SetFiles, cuda, driver_files, kernel, store};
+use cudagate_formats::catalog;
+use cudagate_system::cache::Cache;
+
+use cudagate_sdk::cuda::limits;
+use cudagate_sdk::{AttemptState, Gpu, Host, Source, Uvm};
+use cudagate_system::files::{self, Stamps};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    Cached,
+    Fresh,
+}
+
+pub struct ProbeOptions<'a> {
+    /// Where the driver may be installed. With none, the usual places are tried.
+    pub driver_root: &'a [std::path::PathBuf],
+    pub compat_store: &'a [std::path::PathBuf],
+    /// How long the driver gets to answer.
+    pub timeout: Duration,
+    /// The seconds for which a healthy probe is reused.
+    pub max_age: u64,
+}
+
+/// A result with what it depends on.
+#[derive(Serialize, Deserialize)]
+struct Cached<T> {
+    kernel: String,
+    stamps: Stamps,
+    /// In seconds since 1970.
+    time: i64,
+    value: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Driver {
+    host: Host,
+    files: DriverFiles,
+    set: Option<SetFiles>,
+}
+
+struct Prober<'a> {
+    options: &'a ProbeOptions<'a>,
+    cache: &'a Cache,
+    freshness: Freshness,
+    kernel: String,
+}
+
+pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) -> Node {
+    let timeout = options.timeout;
+    let prober = Prober { options, cache, freshness, kernel: kernel::fingerprint() };
+    let (packages, mut store_problems) = store::list(options.compat_store);
+    let driver_name = format!("probe/{}", cache.name_for(&format!("{:?}", options.driver_root)));
+    let names: Vec<_> = packages
+        .iter()
+        .map(|path| format!("probe/{}", cache.name_for(&path.to_string_lossy())))
+        .collect();
+
+    let recall = || {
+        // Switching MIG on leaves no cheap trace until an instance is made, so this one ages.
+        let driver = prober.recall::<Driver>(&driver_name, options.max_age);
+        (
+            driver,
+            names.iter().map(|name| prober.recall::<SetFiles>(name, u64::MAX)).collect::<Vec<_>>(),
+        )
+    };
+    let (mut driver, mut sets) = recall();
+    // A broken package is read again on every start, which is cheap and needs no lock.
+    let mut unread = Vec::new();
+    for (index, package) in packages.iter().enumerate().filter(|(index, _)| sets[*index].is_none())
+    {
+        let mut stamps = Stamps::default();
+        match store::read(package, &mut stamps) {
+            Ok(set) => unread.push((index, set, stamps)),
+            Err(error) => store_problems.push(format!("{error:#}")),
+        }
+    }
+    tracing::debug!(driver_is_cached = driver.is_some(), packages_to_try = unread.len(), "probing");
+    let mut lock = None;
+    if driver.is_none() || !unread.is_empty() {
+        lock = cache.lock("probe", timeout);
+        (driver, sets) = recall();
+        unread.retain(|(index, ..)| sets[*index].is_none());
+    }
+
+    // The trials run beside the driver's own probe, since each takes about as long.
+    let trials: Vec<_> = unread
+        .iter()
+        .map(|(_, set, _)| set.libcuda().map(|path| Child::start(Api::Cuda, path)))
+        .collect();
+    let Driver { mut host, files, set } = driver.unwrap_or_else(|| prober.driver(&driver_name));
+    for ((index, mut set, stamps), trial) in unread.into_iter().zip(trials) {
+        let report = trial.map(|child| child.finish(timeout)).unwrap_or_default();
+        set.facts.cuda = set.facts.cuda.or(report.cuda);
+        set.facts.trial = report.attempt;
+        // 803 and 804 are the package's own failings. Anything else may be the node's, and pass.
+        let settled = set.facts.trial.state == AttemptState::Ok
+            || matches!(set.facts.trial.code, Some(803 | 804));
+        sets[index] = Some(prober.keep(&names[index], stamps, set, settled && is_healthy(&host)));
+    }
+    drop(lock);
+
+    host.uvm = host.kernel_module.is_some().then(|| Uvm {
+        major: kernel::registered_major("nvidia-uvm"),
+        node_major: files.device_numbers("/dev/nvidia-uvm").map(|(major, _)| major),
+    });
+    Node {
+        format: FORMAT,
+        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        reason: host.gpus.is_empty().then(|| why_no_gpu(&host)),
+        host,
+        driver_files: files,
+        sets: set.into_iter().chain(sets.into_iter().flatten()).collect(),
+        store_problems,
+        toolkit: crate::ToolkitSettings::default(),
+        is_local: true,
+    }
+}
+
+impl Prober<'_> {
+    fn recall<T: DeserializeOwned>(&self, name: &str, max_age: u64) -> Option<T> {
+        let now = jiff::Timestamp::now().as_second();
+        let current = |entry: &Cached<T>| {
+            entry.kernel == self.kernel
+                && now.abs_diff(entry.time) < max_age
+                && entry.stamps.are_current()
+        };
+        (self.freshness == Freshness::Cached)
+            .then(|| self.cache.load(name, current))?
+            .map(|entry| entry.value)
+    }
+
+    fn keep<T: Serialize>(&self, name: &str, stamps: Stamps, value: T, worth_keeping: bool) -> T {
+        let entry = Cached {
+            kernel: self.kernel.clone(),
+            stamps,
+            time: jiff::Timestamp::now().as_second(),
+            value,
+        };
+        if worth_keeping {
+            self.cache.store(name, &entry);
+        } else if self.freshness == Freshness::Fresh {
+            self.cache.forget(name);
+        }
+        entry.value
+    }
+
+    fn driver(&self, name: &str) -> Driver {
+        let (module, mut stamps) = (kernel::module(), Stamps::default());
+        let files = driver_files::find(
+            self.options.driver_root,
+            module.as_ref().map(|module| &module.version),
+            &mut stamps,
+        );
+        let path_of = |soname: &str| {
+            files
+                .libraries
+                .iter()
+                .find(|library| library.soname == soname)
+                .map(|library| library.path.as_path())
+        };
+        let (libcuda, libnvml) = (path_of(catalog::LIBCUDA), path_of(catalog::NVML));
+        let children =
+            [(Api::Nvml, libnvml, catalog::NVML), (Api::Cuda, libcuda, catalog::LIBCUDA)];
+        let children =
+            children.map(|(api, path, name)| path.map(|path| Child::start(api, path)).ok_or(name));
+        let [nvml, cuda] = children.map(|child| match child {
+            Ok(child) => child.finish(self.options.timeout),
+            Err(name) => Report::ended(AttemptState::Missing, format!("no {name} was found")),
+        });
+
+        let version_in = |path: &Path| catalog::version_in(files::name(path));
+        let driver = module.as_ref().map(|module| module.version.clone()).or(nvml.driver);
+        let set =
+            libcuda.filter(|_| cuda.attempt.code != Some(cuda::STUB_LIBRARY)).and_then(|libcuda| {
+                let members = files.libraries.iter().filter(|library| {
+                    catalog::SET_MEMBERS.contains(&catalog::stem(&library.soname))
+                });
+                let mut set = SetFiles::new(
+                    Source::Host,
+                    libcuda,
+                    version_in(libcuda).or(driver.clone())?,
+                    members.cloned().collect(),
+                );
+                set.facts.cuda = cuda.cuda.or(nvml.cuda).or(set.facts.cuda);
+                set.facts.trial = cuda.attempt.clone();
+                Some(set)
+            });
+        let host = Host {
+            described: false,
+            cpu: Some(cudagate_formats::platform::Platform::NATIVE.cpu),
+            driver,
+            cuda: set.as_ref().map(|set| set.facts.provides()),
+            kernel_module: module,
+            nvml_version: libnvml.and_then(version_in),
+            nvml: nvml.attempt,
+            cuda_init: cuda.attempt,
+            gpus: merge(nvml.gpus, cuda.gpus),
+            uvm: None,
+        };
+        let healthy = is_healthy(&host);
+        self.keep(name, stamps, Driver { host, files, set }, healthy)
+    }
+}
+
+/// Inside a container's device cgroup, as at `createContainer`, a probe sees only some GPUs.
+fn is_healthy(host: &Host) -> bool {
+    host.cuda_init.state == AttemptState::Ok
+        && matches!(host.nvml.state, AttemptState::Ok | AttemptState::Missing)
+        && host.gpus.len() >= kernel::gpu_bus_ids().len().max(1)
+        && host.gpus.iter().all(|gpu| !gpu.mig_enabled || !gpu.mig_devices.is_empty())
+}
+
+/// NVML knows who the GPUs are, and CUDA their limits. With MIG on, CUDA sees only one device.
+fn merge(mut gpus: Vec<Gpu>, seen_by_cuda: Vec<Gpu>) -> Vec<Gpu> {
+    if gpus.is_empty() {
+        return seen_by_cuda;
+    }
+    for gpu in &mut gpus {
+        let same = seen_by_cuda.iter().find(|other| other.pci_bus_id == gpu.pci_bus_id);
+        let alike =
+            || seen_by_cuda.iter().find(|other| other.compute_capability == gpu.compute_capability);
+        let Some(other) = same.or_else(alike) else {
+            gpu.shared_memory_opt_in = limits::shared_memory_opt_in(gpu.compute_capability);
+            continue;
+        };
+        gpu.memory = gpu.memory.or(same.and_then(|same| same.memory));
+        gpu.shared_memory_per_block = other.shared_memory_per_block;
+        gpu.shared_memory_opt_in = other.shared_memory_opt_in;
+        gpu.stream_memory_ops_v1 = other.stream_memory_ops_v1;
+        gpu.stream_memory_ops_v2 = other.stream_memory_ops_v2;
+    }
+    gpus
+}
+
+fn why_no_gpu(host: &Host) -> String {
+    let module = match &host.kernel_module {
+        Some(module) => format!("the kernel module is {}", module.version),
+        None => "the nvidia kernel module is not loaded".into(),
+    };
+    format!("{module}; NVML: {}; cuInit: {}", host.nvml, host.cuda_init)
+}

@@ -1,0 +1,38 @@
+//! The options with which `check` and `replay` suppose another driver or compat store.
+
+use super::output;
+use cudagate_formats::catalog;
+use cudagate_formats::platform::Platform;
+use cudagate_node::SetFiles;
+use cudagate_sdk::Version;
+use std::path::PathBuf;
+
+pub fn driver(text: &str) -> Result<Version, String> {
+    match text.parse::<Version>() {
+        Ok(version) if catalog::is_driver_version(&version) => Ok(version),
+        Ok(_) => Err("that looks like a CUDA version; a driver's is such as 550.90.07".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+pub fn cpu(text: &str) -> Result<&'static Platform, &'static str> {
+    let is_named = |platform: &&Platform| {
+        [platform.name, platform.oci_name].iter().any(|name| name.eq_ignore_ascii_case(text))
+    };
+    [Platform::X86_64, Platform::AARCH64]
+        .into_iter()
+        .find(is_named)
+        .ok_or("expected x86_64 or aarch64")
+}
+
+/// A store that cannot be read would pass for an empty one, and give false refusals.
+pub fn store(text: &str) -> std::io::Result<PathBuf> {
+    std::fs::read_dir(text).map(|_| text.into())
+}
+
+/// The stores' sets. What cannot be used gets a remark.
+pub fn sets(stores: &[PathBuf]) -> Vec<SetFiles> {
+    let (sets, problems) = cudagate_node::read_stores(stores);
+    problems.iter().for_each(|problem| output::remark(problem));
+    sets
+}

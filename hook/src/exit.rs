@@ -1,0 +1,28 @@
+//! How a command ends.
+
+use cudagate_formats::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Success = 0,
+    /// The command worked, and its answer is no.
+    Negative = 1,
+    Malfunction = 2,
+}
+
+impl Exit {
+    pub fn unless(negative: bool) -> Self {
+        if negative { Self::Negative } else { Self::Success }
+    }
+}
+
+impl From<Exit> for std::process::ExitCode {
+    fn from(exit: Exit) -> Self {
+        (exit as u8).into()
+    }
+}
+
+/// An error with its causes, on one line that is safe to show.
+pub fn error_line(error: &anyhow::Error) -> String {
+    format!("cudagate: {}", text::printable(&text::shorten(&format!("{error:#}"), 4000)))
+}

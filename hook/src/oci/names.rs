@@ -1,0 +1,117 @@
+//! The names of a container, its image and its pod.
+//!
+//! Waivers go by the image's name, so it must come from the engine. podman copies an image's own
+//! annotations into the container's, and docker sets none, so for those two the name is read from
+//! the engine's records.
+
+use crate::oci::Spec;
+use cudagate_judge::Names;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use std::path::Path;
+
+fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
+pub fn names(spec: &Spec, id: Option<&str>) -> Names {
+    let annotation = |keys: [&str; 2]| {
+        keys.iter()
+            .find_map(|key| spec.annotations.get(*key))
+            .map(|value| cudagate_formats::text::shorten(value, 512).into_owned())
+    };
+    let pod = annotation(["io.kubernetes.cri.sandbox-namespace", "io.kubernetes.pod.namespace"])
+        .zip(annotation(["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"]));
+    let from_cri = Names {
+        id: id.map(str::to_owned),
+        name: annotation(["io.kubernetes.cri.container-name", "io.kubernetes.container.name"]),
+        image: None,
+        pod: pod.map(|(namespace, name)| format!("{namespace}/{name}")),
+    };
+    let manager = spec.annotations.get("io.container.manager").map(String::as_str);
+    let in_podmans_folder = spec.bundle.ends_with("userdata") && manager != Some("cri-o");
+    let (name, image) = match manager {
+        _ if in_podmans_folder || manager == Some("libpod") => podman(spec, id).unzip(),
+        Some("cri-o") => (None, spec.annotations.get("io.kubernetes.cri-o.ImageName").cloned()),
+        _ => match docker(spec, id) {
+            Some((name, image)) => (Some(name), Some(image)),
+            None => {
+                (None, annotation(["io.kubernetes.cri.image-name", "io.containerd.image.name"]))
+            }
+        },
+    };
+    Names {
+        name: from_cri.name.clone().or(name),
+        image: image.filter(|image| !image.is_empty()),
+        ..from_cri
+    }
+}
+
+/// The folder in which docker keeps a container's records. It binds `/etc/hostname` from there,
+/// or from a neighbour whose network the container shares.
+pub fn docker_folder(spec: &Spec, id: Option<&str>) -> Option<std::path::PathBuf> {
+    let id = id.filter(|id| id.len() == 64)?;
+    let (_, hostname) =
+        spec.binds().find(|(destination, _)| destination.as_bytes() == b"/etc/hostname")?;
+    Some(hostname.ancestors().nth(2).filter(|folder| folder.ends_with("containers"))?.join(id))
+}
+
+fn docker(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Record {
+        name: String,
+        config: Config,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Config {
+        image: String,
+    }
+    let record: Record = read(&docker_folder(spec, id)?.join("config.v2.json"))?;
+    Some((record.name.trim_start_matches('/').to_owned(), record.config.image))
+}
+
+/// The bundle is `STORE/DRIVER-containers/ID/userdata`, and the root `STORE/DRIVER/LAYER/merged`.
+fn podman(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
+    #[derive(Deserialize)]
+    struct Record {
+        id: String,
+        layer: String,
+        #[serde(default)]
+        metadata: String,
+    }
+    #[derive(Deserialize)]
+    struct Metadata {
+        name: String,
+        #[serde(rename = "image-name")]
+        image: String,
+    }
+    let rootfs = spec.rootfs();
+    let by_root = rootfs.ancestors().nth(3).into_iter().flat_map(|store| {
+        ["overlay", "vfs", "btrfs", "zfs"].map(|driver| store.join(format!("{driver}-containers")))
+    });
+    let folders = spec
+        .bundle
+        .ancestors()
+        .nth(2)
+        .filter(|_| id.is_some())
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(by_root);
+    let files = folders.flat_map(|folder| {
+        ["containers.json", "volatile-containers.json"].map(|file| folder.join(file))
+    });
+    let is_this = |record: &Record| match id {
+        Some(id) => record.id == id,
+        None => rootfs.iter().any(|component| component == record.layer.as_str()),
+    };
+    // With `--rootfs` the path is the user's, and so might be a file beside it.
+    let record = files
+        .filter(|file| file.exists() && cudagate_system::trust::check(file).is_ok())
+        .filter_map(|file| read::<Vec<Record>>(&file))
+        .flatten()
+        .find(is_this)?;
+    let metadata: Metadata = serde_json::from_str(&record.metadata).ok()?;
+    Some((metadata.name, metadata.image))
+}

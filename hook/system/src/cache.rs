@@ -1,0 +1,241 @@
+//! The on-disk cache. It is optional: nothing here can fail a start.
+//!
+//! Each entry ends in a checksum and is replaced by rename. Entries are readable by all, so that
+//! rootless containers gain from root's.
+
+use crate::files::{self, Identity};
+
+use crate::trust;
+use rustix::fs::{AtFlags, Mode, OFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+/// Each folder keeps this many entries, and loses the oldest beyond that.
+const ENTRIES_PER_FOLDER: usize = 256;
+
+#[derive(Default)]
+pub struct Cache {
+    /// The site's, and then this user's own. Entries are written to the last.
+    folders: Vec<(PathBuf, OwnedFd)>,
+    /// Why the site's is not used.
+    pub problem: Option<crate::Error>,
+    /// Differs between builds whose entries do.
+    version: &'static str,
+}
+
+pub fn boot_id() -> Option<&'static str> {
+    static ID: OnceLock<Option<String>> = OnceLock::new();
+    ID.get_or_init(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()).as_deref()
+}
+
+impl Cache {
+    pub fn open(site: &Path, version: &'static str) -> Self {
+        let mut cache = Self { version, ..Self::default() };
+        let uid = trust::host_uid();
+        if uid == 0 || site.exists() {
+            cache.problem = cache.add(site).err();
+        }
+        if uid != 0 && rustix::fs::access(site, rustix::fs::Access::WRITE_OK).is_err() {
+            let session = PathBuf::from(format!("/run/user/{uid}"));
+            let home = std::env::home_dir()
+                .filter(|_| !rustix::process::geteuid().is_root())
+                .map(|home| home.join(".cache"));
+            if let Some(parent) = Some(session).filter(|path| path.is_dir()).or(home) {
+                _ = cache.add(&parent.join("cudagate"));
+            }
+        }
+        cache
+    }
+
+    /// The name of the entry for a key: 128 bits of its hash.
+    pub fn name_for(&self, key: &str) -> String {
+        let mut name =
+            format!("{:x}", Sha256::new().chain_update(self.version).chain_update(key).finalize());
+        name.truncate(32);
+        name
+    }
+
+    fn add(&mut self, path: &Path) -> Result<(), crate::Error> {
+        _ = files::create_folders(path);
+        trust::check(path)?;
+        let folder = rustix::fs::open(
+            path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        self.folders.push((path.to_owned(), folder));
+        Ok(())
+    }
+
+    /// The trusted files of that name, this user's own first.
+    fn candidates<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (File, Identity)> + 'a {
+        self.folders.iter().rev().filter_map(move |(_, folder)| {
+            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let file = rustix::fs::openat(folder, name, flags, Mode::empty()).ok()?;
+            let stat = rustix::fs::fstat(&file).ok()?;
+            let usable = (4..1 << 28).contains(&stat.st_size) && trust::weakness(&stat).is_none();
+            usable.then(|| (file.into(), Identity::from(&stat)))
+        })
+    }
+
+    /// The whole entries of that name, this user's own first.
+    pub fn bodies<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Vec<u8>> + 'a {
+        self.candidates(name).filter_map(|(mut file, identity)| {
+            let mut bytes = vec![0; identity.size as usize];
+            file.read_exact(&mut bytes).ok()?;
+            let (body, checksum) = bytes.split_last_chunk()?;
+            let whole = crc32fast::hash(body) == u32::from_le_bytes(*checksum);
+            bytes.truncate(body.len());
+            whole.then_some(bytes)
+        })
+    }
+
+    /// The first entry of that name that `accept` takes.
+    pub fn load<T: DeserializeOwned>(&self, name: &str, accept: impl Fn(&T) -> bool) -> Option<T> {
+        self.bodies(name).find_map(|body| serde_json::from_slice(&body).ok().filter(&accept))
+    }
+
+    /// An entry as an open file whose checksum holds, for mapping.
+    ///
+    /// Summing megabytes would be most of the cost of loading a policy, so the checksum is verified
+    /// once per boot, and again if the file changes.
+    pub fn verified(&self, name: &str) -> Option<File> {
+        let receipt = format!("checked/{}", self.name_for(name));
+        let is_whole = |(file, identity): &(File, Identity)| {
+            let sums_up = || checksum_holds(file, identity.size as usize).unwrap_or(false);
+            let Some(boot) = boot_id().filter(|_| identity.has_settled()) else {
+                return sums_up();
+            };
+            let now = (boot.to_owned(), *identity);
+            if self.load(&receipt, |then| now == *then).is_some() {
+                return true;
+            }
+            let whole = sums_up();
+            if whole {
+                self.store(&receipt, &now);
+            }
+            whole
+        };
+        self.candidates(name).find(is_whole).map(|(file, _)| file)
+    }
+
+    pub fn store(&self, name: &str, value: &impl Serialize) {
+        if let Ok(bytes) = serde_json::to_vec(value) {
+            self.store_bytes(name, bytes);
+        }
+    }
+
+    pub fn store_bytes(&self, name: &str, mut bytes: Vec<u8>) {
+        let Some((path, folder)) = self.folders.last() else { return };
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        // Hooks in different PID namespaces can have the same process id.
+        let temporary =
+            format!("{name}.{}.{}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
+        let write = || -> std::io::Result<()> {
+            let mut file = self.create(&temporary, OFlags::EXCL)?;
+            file.write_all(&bytes)?;
+            rustix::fs::fchmod(&file, 0o644.into())?;
+            Ok(rustix::fs::renameat(folder, &temporary, folder, name)?)
+        };
+        if write().is_err() {
+            _ = rustix::fs::unlinkat(folder, &temporary, AtFlags::empty());
+        } else if bytes.len() > 64 << 10 || bytes[bytes.len() - 1] < 16 {
+            // Listing costs more than storing, so only one small entry in sixteen prunes.
+            prune(path.join(name).parent().unwrap_or(path));
+        }
+    }
+
+    pub fn forget(&self, name: &str) {
+        if let Some((_, folder)) = self.folders.last() {
+            _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+        }
+    }
+
+    fn create(&self, name: &str, flags: OFlags) -> std::io::Result<File> {
+        let (path, folder) = self.folders.last().ok_or(std::io::ErrorKind::NotFound)?;
+        let flags = flags | OFlags::WRONLY | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let open = || rustix::fs::openat(folder, name, flags, 0o600.into());
+        match open() {
+            Err(rustix::io::Errno::NOENT) => {
+                files::create_folders(path.join(name).parent().unwrap_or(path))?;
+                Ok(open()?.into())
+            }
+            result => Ok(result?.into()),
+        }
+    }
+
+    /// Lets one process do some slow work while the others wait for its result. The lock lasts
+    /// as long as the file. Only its owner can open it, so no other user can hold up a start.
+    pub fn lock(&self, name: &str, timeout: Duration) -> Option<File> {
+        let file = self.create(&format!("{name}.lock"), OFlags::empty()).ok()?;
+        files::lock(&file, timeout).then_some(file)
+    }
+
+    /// Whether entries can be stored.
+    pub fn is_writable(&self) -> bool {
+        self.folders
+            .last()
+            .is_some_and(|(path, _)| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok())
+    }
+}
+
+fn checksum_holds(file: &File, size: usize) -> std::io::Result<bool> {
+    let mut buffer = [0; 32 << 10];
+    let (mut hasher, body) = (crc32fast::Hasher::new(), size - 4);
+    for offset in (0..body).step_by(buffer.len()) {
+        let length = buffer.len().min(body - offset);
+        file.read_exact_at(&mut buffer[..length], offset as u64)?;
+        hasher.update(&buffer[..length]);
+    }
+    let mut checksum = [0; 4];
+    file.read_exact_at(&mut checksum, body as u64)?;
+    Ok(hasher.finalize() == u32::from_le_bytes(checksum))
+}
+
+fn prune(folder: &Path) {
+    let mut entries = files::list(folder);
+    if entries.len() > ENTRIES_PER_FOLDER {
+        entries.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+        for path in &entries[..entries.len() - ENTRIES_PER_FOLDER * 3 / 4] {
+            _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_receipt_holds_for_one_file_and_one_boot() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut cache = Cache::default();
+        cache.add(&folder.path().join("cache")).unwrap();
+        let path = folder.path().join("cache/entry");
+        let settled = || {
+            std::thread::sleep(Duration::from_millis(30));
+            Identity::of(&path).unwrap()
+        };
+        cache.store_bytes("entry", b"native code".to_vec());
+        let checked = settled();
+        assert!(cache.verified("entry").is_some());
+        let receipt = format!("checked/{}", cache.name_for("entry"));
+        assert_eq!(cache.load::<(String, Identity)>(&receipt, |_| true).unwrap().1, checked);
+
+        File::options().write(true).open(&path).unwrap().write_all(b"N").unwrap();
+        let damaged = settled();
+        assert!(cache.verified("entry").is_none());
+        cache.store(&receipt, &("an earlier boot", damaged));
+        assert!(cache.verified("entry").is_none());
+        cache.store(&receipt, &(boot_id(), damaged));
+        assert!(cache.verified("entry").is_some(), "a true receipt spares the sum");
+    }
+}

@@ -1,0 +1,12 @@
+//! The host's own files: whom they can be trusted from, how they are replaced, and the cache.
+
+pub mod cache;
+mod error;
+pub mod files;
+mod macros;
+pub mod mounts;
+pub mod source;
+pub mod text_file;
+pub mod trust;
+
+pub use error::Error;

@@ -1,0 +1,100 @@
+//! The mounts of this process's namespace.
+
+use rustix::fs::{AtFlags, StatxFlags};
+use std::cell::OnceCell;
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+/// A path that leads to exactly what a descriptor refers to. `/proc` is the host's at every stage
+/// at which a hook runs.
+pub fn fd_path(fd: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}
+
+pub fn filesystem_type(fd: impl AsFd) -> Option<u32> {
+    rustix::fs::fstatfs(fd).ok().map(|filesystem| filesystem.f_type as u32)
+}
+
+/// Whether the "files" there are the host's kernel speaking.
+pub fn is_kernel_filesystem(fd: impl AsFd) -> bool {
+    const TYPES: [u32; 10] = [
+        libc::PROC_SUPER_MAGIC as _,
+        libc::SYSFS_MAGIC as _,
+        libc::CGROUP_SUPER_MAGIC as _,
+        libc::CGROUP2_SUPER_MAGIC as _,
+        libc::DEBUGFS_MAGIC as _,
+        libc::TRACEFS_MAGIC as _,
+        libc::SECURITYFS_MAGIC as _,
+        libc::DEVPTS_SUPER_MAGIC as _,
+        libc::BPF_FS_MAGIC as _,
+        libc::SELINUX_MAGIC as _,
+    ];
+    filesystem_type(fd).is_none_or(|kind| TYPES.contains(&kind))
+}
+
+/// The id of the mount that a descriptor is on. statx has it since Linux 5.8.
+pub fn mount_id(fd: impl AsFd) -> Option<u64> {
+    match rustix::fs::statx(&fd, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID) {
+        Ok(stat) if stat.stx_mask & StatxFlags::MNT_ID.bits() != 0 => Some(stat.stx_mnt_id),
+        _ => {
+            let info =
+                std::fs::read_to_string(format!("/proc/self/fdinfo/{}", fd.as_fd().as_raw_fd()))
+                    .ok()?;
+            info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok())
+        }
+    }
+}
+
+/// `/proc/self/mountinfo`, read when it is first needed. A Kubernetes node has thousands of lines,
+/// so only the one that is asked for is parsed, which the procfs crate cannot do.
+#[derive(Default)]
+pub struct MountTable(OnceCell<String>);
+
+pub struct MountInfo<'a> {
+    pub point: PathBuf,
+    /// Whether a mount made on it would appear in other namespaces.
+    pub shared: bool,
+    pub kind: &'a str,
+    pub source: &'a str,
+    pub options: &'a str,
+}
+
+impl MountTable {
+    /// `None` for a mount that was made after the table was read.
+    pub fn find(&self, id: u64) -> Option<MountInfo<'_>> {
+        let text = self.0.get_or_init(|| {
+            let mut bytes = Vec::with_capacity(64 << 10);
+            _ = std::fs::File::open("/proc/self/mountinfo")
+                .and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bytes));
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        let prefix = format!("{id} ");
+        let (mount, filesystem) =
+            text.lines().find(|line| line.starts_with(&prefix))?.split_once(" - ")?;
+        let (mut mount, mut filesystem) = (mount.split(' '), filesystem.split(' '));
+        Some(MountInfo {
+            point: unescape(mount.nth(4)?),
+            shared: mount.any(|field| field.starts_with("shared:")),
+            kind: filesystem.next()?,
+            source: filesystem.next()?,
+            options: filesystem.next()?,
+        })
+    }
+}
+
+/// Undoes mountinfo's octal escapes, such as `\040` for a space.
+pub fn unescape(field: &str) -> PathBuf {
+    let mut pieces = field.split('\\');
+    let mut bytes = pieces.next().unwrap_or("").as_bytes().to_vec();
+    for piece in pieces {
+        let escaped = piece
+            .split_at_checked(3)
+            .and_then(|(octal, rest)| Some((u8::from_str_radix(octal, 8).ok()?, rest)));
+        let (byte, rest) = escaped.unwrap_or((b'\\', piece));
+        bytes.push(byte);
+        bytes.extend(rest.as_bytes());
+    }
+    OsString::from_vec(bytes).into()
+}

@@ -1,0 +1,73 @@
+//! What a policy asks of the site for one set of settings. Give [`policy!`](crate::policy) a
+//! `fn(&Settings) -> Wants` as `wants`.
+
+use crate::Pattern;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wants {
+    /// Beyond those in its metadata.
+    pub grants: Vec<Grant>,
+    /// Variables that it must be shown. Settings that name one which is hidden are an error.
+    pub variables: Vec<Named>,
+    pub annotations: Vec<Named>,
+}
+
+/// A name, with the keys and indexes that lead to it in the settings.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Named {
+    pub name: String,
+    pub path: Vec<String>,
+}
+
+/// As text it is what `policy add --grant` takes, such as `mounts=/opt`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Grant {
+    Driver,
+    LibraryPaths,
+    /// A path on the host.
+    Mounts(std::path::PathBuf),
+    Env(Pattern),
+    Waive(Pattern),
+    /// A path in the container.
+    Read(String),
+}
+
+impl std::str::FromStr for Grant {
+    type Err = crate::ParseError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text.split_once('=').unwrap_or((text, "")) {
+            ("driver", "") => Self::Driver,
+            ("library-paths", "") => Self::LibraryPaths,
+            ("mounts", path) => Self::Mounts(path.into()),
+            ("env", name) => Self::Env(Pattern::new(name)),
+            ("waive", code) => Self::Waive(Pattern::new(code)),
+            ("read", path) => Self::Read(path.into()),
+            _ => {
+                return Err(crate::ParseError::new(
+                    text,
+                    "a grant (such as driver, or mounts=/opt)",
+                ));
+            }
+        })
+    }
+}
+
+impl std::fmt::Display for Grant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Driver => f.write_str("driver"),
+            Self::LibraryPaths => f.write_str("library-paths"),
+            Self::Mounts(path) => write!(f, "mounts={}", path.display()),
+            Self::Env(name) => write!(f, "env={name}"),
+            Self::Waive(code) => write!(f, "waive={code}"),
+            Self::Read(path) => write!(f, "read={path}"),
+        }
+    }
+}
+
+as_text!(Grant, "driver, library-paths, mounts=PATH, env=NAME, waive=CODE or read=PATH");

@@ -1,0 +1,92 @@
+//! What must hold of each parser for any bytes at all. The fuzz targets and the property tests
+//! both call these.
+
+use cudagate_formats::ldcache::{CacheEntry, LdCache};
+use cudagate_formats::platform::Platform;
+use cudagate_image::archive;
+use cudagate_sdk::require::{Requirement, Subject};
+use cudagate_sdk::{CudaVersion, Gpu};
+
+pub type Property = fn(&[u8]);
+
+pub const ALL: &[(&str, Property)] = &[
+    ("ldcache", ldcache),
+    ("elf", elf),
+    ("fatbin", fatbin),
+    ("requirement", requirement),
+    ("decision", decision),
+    ("layer", layer),
+];
+
+/// Whatever can be read can be written, and reads back as the same entries and the added one.
+pub fn ldcache(bytes: &[u8]) {
+    let Some(cache) = LdCache::parse(bytes.to_vec(), Platform::NATIVE) else { return };
+    cache.best(cache.named(b"libc.so.6"), &["x86-64-v2"]);
+    let added = CacheEntry::new(Platform::NATIVE, b"libcuda.so.1", b"/added/libcuda.so.1");
+    let entries: Vec<_> = [added].into_iter().chain(cache.entries()).collect();
+    let Some(written) = cache.write(entries.clone()) else { return };
+    let again = LdCache::parse(written, Platform::NATIVE).expect("what was written parses");
+    assert_eq!(again.entries().count(), entries.len());
+    assert!(again.entries().all(|entry| entries.contains(&entry)));
+    assert_eq!(again.named(added.name).next(), Some(added));
+}
+
+/// The facts, which include libcuda's note, stay small and survive the cache.
+pub fn elf(bytes: &[u8]) {
+    let json = serde_json::to_string(&cudagate_formats::elf::read(&bytes)).unwrap();
+    assert!(json.len() < 4 << 20);
+    serde_json::from_str::<cudagate_formats::elf::Content>(&json).unwrap();
+}
+
+/// The walk ends, and a policy can read its result.
+pub fn fatbin(bytes: &[u8]) {
+    let mut steps = 0;
+    let code = cudagate_formats::elf::fatbin::read(&bytes, 0..bytes.len() as u64, || {
+        steps += 1;
+        true
+    });
+    assert!(steps <= bytes.len() / 8 + 1);
+    assert_eq!(
+        serde_json::from_str::<Option<cudagate_sdk::GpuCode>>(
+            &serde_json::to_string(&code).unwrap()
+        )
+        .unwrap(),
+        code
+    );
+}
+
+/// A leading group that holds settles it, whatever follows.
+pub fn requirement(bytes: &[u8]) {
+    let (driver, gpu, text) =
+        ("550.90.07".parse().unwrap(), Gpu::default(), String::from_utf8_lossy(bytes));
+    let subject = Subject { cuda: CudaVersion::new(12, 4), driver: &driver, gpu: Some(&gpu) };
+    let of = |expression: String| Requirement { variable: String::new(), expression };
+    let requirement = of(text.to_string());
+    _ = (
+        requirement.holds(subject),
+        requirement.holds_on_its_merits(subject),
+        text.parse::<cudagate_sdk::cuda::limits::Needs>(),
+    );
+    assert_eq!(of(format!("cuda>=12 {text}")).holds(subject), Ok(true));
+}
+
+/// A decision that is accepted can be handed to the next policy.
+pub fn decision(bytes: &[u8]) {
+    if let Ok(decision) = cudagate_formats::decision::parse(bytes) {
+        assert_eq!(
+            cudagate_formats::decision::parse(&serde_json::to_vec(&decision).unwrap()).unwrap(),
+            decision
+        );
+    }
+}
+
+/// Nothing is made beside the root folder.
+pub fn layer(bytes: &[u8]) {
+    let scratch = tempfile::tempdir().unwrap();
+    let rootfs = scratch.path().join("rootfs");
+    std::fs::create_dir(&rootfs).unwrap();
+    if let Ok(stream) = archive::compression::decompress(bytes) {
+        _ = archive::layer::unpack(std::io::Read::take(stream, 16 << 20), &rootfs);
+    }
+    assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
+}
