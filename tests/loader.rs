@@ -160,7 +160,7 @@ fn a_rewritten_cache_reads_as_ldconfigs_own() {
         assert!(names.iter().all(|name| {
             cache.named(name.as_bytes()).any(|entry| entry.path.ends_with(name.as_bytes()))
         }));
-        let mut shuffled: Vec<Entry<'_>> = cache.entries().collect();
+        let mut shuffled: Vec<_> = cache.entries().collect();
         shuffled.sort_by_key(|entry| entry.name.len());
         write(image.path("/etc/ld.so.cache"), cache.write(shuffled).unwrap());
         assert_eq!((entries(), loaded()), (listed.clone(), found.clone()), "{format}");
