@@ -53,7 +53,7 @@ fn records_are_whole_filterable_and_free_of_secrets() {
         .prints(&["2     0         0        0       a:1", "1      reject    requirement-unmet"]);
     machine.cudagate("log --metrics").prints(&[
         "cudagate_starts{mode=\"enforce\",result=\"allow\"} 2\n",
-        "code=\"requirement-unmet\",severity=\"reject\"} 1\n",
+        "code=\"requirement-unmet\",policy=\"driver\",severity=\"reject\"} 1\n",
     ]);
 
     sh(format!("printf '{{\"half' >>{LOG}"));

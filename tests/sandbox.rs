@@ -166,7 +166,7 @@ fn a_policy_of_any_name_can_take_a_role() {
     let lowest = |metadata: &str| {
         let mut wasm = answers(refusal);
         let at = wasm.windows(9).position(|bytes| bytes == b"name=bad\n").unwrap();
-        wasm.splice(at..at + 20, format!("{metadata:20}").bytes());
+        wasm.splice(at..at + 20, format!("{metadata:19}\n").bytes());
         write("/etc/cudagate/own.wasm", wasm);
         machine.config("[[policy]]\nname = 'own'\npath = 'own.wasm'");
         machine.cudagate("check --json --rootfs /run/fake").json()["lowest_driver"].clone()
