@@ -77,8 +77,9 @@ fn official_requirement_strings_lead_to_their_compat() {
     let on = |host: &str| check(&image, &format!("{declared} --driver {host}"));
     assert_eq!(on("550.90.07 --gpu sm_90:NVIDIA").prints(&[]).json()["driver"]["source"], "image");
     assert_eq!(on("580.95.05 --gpu sm_90:nvidia").prints(&[]).json()["verdict"], "allow");
-    on("550.90.07 --gpu sm_89:geforce").exits(1, &["requirement-unmet", "whose brand is geforce"]);
-    on("545.23.08 --gpu sm_90:nvidia").exits(1, &["does not support driver branch 545"]);
+    on("550.90.07 --gpu rtx4090").prints(&["requirement-relaxed", "whose brand is geforce"]);
+    on("470.256.02 --gpu a100:geforce").exits(1, &["requirement-unmet"]);
+    on("545.23.08 --gpu sm_90:nvidia").prints(&["does not support driver branch 545"]);
 }
 
 #[test]
@@ -118,7 +119,7 @@ fn a_described_host_has_the_configured_store() {
             .json();
     assert_eq!(
         (&decision["driver"]["source"], &decision["driver"]["version"], &decision["lowest_driver"]),
-        (&json!("site"), &json!(R595.0), &json!("595.45.04"))
+        (&json!("site"), &json!(R595.0), &json!("580.65.06"))
     );
 }
 
@@ -180,7 +181,7 @@ fn a_compat_store_can_be_tried_on_a_saved_host() {
         let needs = "-e 'NVIDIA_REQUIRE_CUDA=cuda>=13.2'";
         check(&image, &format!("{H200_FILE} {needs} --compat-store {}", folder.root.display()))
     };
-    with(&Image::empty()).exits(1, &["requirement-unmet"]);
+    with(&Image::empty()).prints(&["requirement-relaxed", "the host's 580.178.04"]);
     with(&store).prints(&["the site's 595.45.04"]);
 }
 

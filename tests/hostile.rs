@@ -276,3 +276,25 @@ fn a_spent_budget_leaves_no_driver_file_uncovered() {
     let ran = harmless(&image, |bundle| bundle.env("LD_LIBRARY_PATH=/opt"), DRIVER);
     ran.prints(&[&loads(R580, R580), "inspection-incomplete"]);
 }
+
+#[test]
+fn scripts_that_never_end_or_nest_without_end() {
+    let machine = machine!("runc", "/usr/bin/time");
+    with_canary(&machine);
+    let nested =
+        |open: &str, close: &str, count| format!("{}a{}", open.repeat(count), close.repeat(count));
+    for script in [
+        ". /start; . /start".to_owned(),
+        "f() { f; f; }; f".to_owned(),
+        "a=x; while :; do a=$a$a; set -- $a \"$@\" \"$@\"; done".to_owned(),
+        "if ls; then a=1$a; fi; ".repeat(5000),
+        nested("$(", ")", 3 << 20),
+        nested("$(", ")", 399),
+        nested("${a:-", "}", 399),
+        format!("{}\n", nested("((", "))", 2)).repeat(5000),
+    ] {
+        // The test needs no shell that could run these, so the container's is one that exits.
+        let image = Image::new().file("/start", &script).sh("cp usr/bin/report usr/bin/sh");
+        harmless(&image, |bundle| bundle, "sh /start").prints(&[]);
+    }
+}

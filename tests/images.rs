@@ -24,7 +24,7 @@ fn is_the_built_image(ran: Ran) {
     );
     assert_eq!(
         (image["driver_files"].as_array().unwrap().len(), &decision["lowest_driver"]),
-        (2, &json!("570.26"))
+        (2, &json!("525.60.13"))
     );
 }
 

@@ -15,7 +15,7 @@ fn records_are_whole_filterable_and_free_of_secrets() {
     let machine = machine!("runc");
     machine.cudagate("log").prints(&["No recorded start"]);
     let image = Image::new();
-    for (name, cuda) in [("a:1", "12.4"), ("a:1", "12.4"), ("b:2", "13.2")] {
+    for (name, cuda) in [("a:1", "12.4"), ("a:1", "12.4"), ("b:2", "14.0")] {
         start(&image, name, cuda);
     }
     let record = machine.last_record();
@@ -77,7 +77,7 @@ fn rotation_bounds_the_disk() {
 #[test]
 fn replay_lists_only_what_changes() {
     let (major, tree, machine) = (example("cuda-major"), example("site-tree"), machine!("runc"));
-    machine.config("[[policy]]\nname = 'rules'\nsettings.rule = [{ name = 'a', when.has-file = '/marker', warn = 'x' }]");
+    machine.config("[[policy]]\nname = 'rules'\nsettings.rule = [{ name = 'a', when.has-file = '/marker', warn = 'x' }]\n[[policy]]\nname = 'driver'\nsettings.strict-declarations = true");
     start(&Image::new().file("/marker", ""), "plain", "12.4").prints(&[]);
     start(&Image::new().compat(R595), "own-compat", "13.2").prints(&[]);
     start(&Image::new(), "current", "13.0").prints(&[]);

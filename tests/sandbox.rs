@@ -131,7 +131,7 @@ fn a_granted_read_stays_in_the_image() {
 #[test]
 fn root_refuses_what_another_user_can_write() {
     let machine = machine!();
-    machine.store(R595).config("[[policy]]\nname = 'fine'\npath = '/run/t/policies/fine.wasm'");
+    machine.store(R595).config("[[policy]]\nname = 'driver'\nsettings.strict-declarations = true\n[[policy]]\nname = 'fine'\npath = '/run/t/policies/fine.wasm'");
     write("/run/t/policies/fine.wasm", answers("{}"));
     let check = || machine.cudagate("check --rootfs /run/fake --env CUDA_VERSION=13.2");
     let library = format!("{STORE}/595.45.04/usr/local/cuda/compat/libcuda.so.595.45.04");

@@ -24,6 +24,10 @@ pub enum Target {
 pub struct Overrides {
     pub env: Vec<String>,
     pub command: Vec<String>,
+    /// In place of the image's. An empty one removes it.
+    pub entry_point: Option<String>,
+    pub workdir: Option<String>,
+    pub user: Option<String>,
     pub image_name: Option<String>,
 }
 
@@ -78,13 +82,21 @@ impl Target {
                 Reader::new(root, platform, Arc::default())
             }
         };
-        if let Some(user) = user {
+        if let Some(user) = overrides.user.clone().or(user) {
             let id = cudagate_image::user_id(&reader.root, &user);
             container.process.uid = id.ok_or_else(|| {
                 anyhow::anyhow!("{}: its /etc/passwd has no user `{user}`", self.name())
             })?;
         }
-        if !overrides.command.is_empty() {
+        if let Some(folder) = &overrides.workdir {
+            container.process.cwd = folder.clone();
+        }
+        // As for docker, another entry point drops the image's command too.
+        if let Some(program) = &overrides.entry_point {
+            entry_point =
+                Vec::from_iter(Some(program.clone()).filter(|program| !program.is_empty()));
+        }
+        if !overrides.command.is_empty() || overrides.entry_point.is_some() {
             container.process.args = [entry_point, overrides.command.clone()].concat();
         }
         for (name, value) in overrides.env.iter().filter_map(|entry| entry.split_once('=')) {
@@ -103,11 +115,8 @@ impl Opened {
             None => "there is no command; give one after --".into(),
             Some(command) => format!("`{command}` leads to no program in the image"),
         };
-        self.subject
-            .input
-            .image
-            .program
-            .is_none()
+        let image = &self.subject.input.image;
+        (image.program.is_none() && image.launch.is_open())
             .then(|| format!("no program was inspected: {why}"))
     }
 

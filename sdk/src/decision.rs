@@ -62,6 +62,9 @@ pub struct Finding {
     /// Further lines.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub details: Vec<String>,
+    /// The lowest driver that mends it, which `check` counts in `lowest_driver`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs_driver: Option<crate::Version>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]

@@ -14,16 +14,20 @@ pub enum Message {
     Input = 0,
     Settings = 1,
     Answer = 2,
-    /// The input with the next two left empty.
+    /// The input with the lists below left empty.
     BriefInput = 3,
     Python = 4,
     Toolkit = 5,
+    Components = 6,
+    Packages = 7,
 }
 
 impl Message {
     pub fn numbered(number: u32) -> Option<Self> {
         use Message::*;
-        [Input, Settings, Answer, BriefInput, Python, Toolkit].get(number as usize).copied()
+        [Input, Settings, Answer, BriefInput, Python, Toolkit, Components, Packages]
+            .get(number as usize)
+            .copied()
     }
 }
 
@@ -122,6 +126,9 @@ mod wasm {
         let mut input: Input = parse(Message::BriefInput);
         input.image.python = List::fetched_by(|| parse(Message::Python));
         input.image.toolkit = List::fetched_by(|| parse(Message::Toolkit));
+        input.image.components = List::fetched_by(|| parse(Message::Components));
+        input.image.packages = List::fetched_by(|| parse(Message::Packages));
+        crate::cuda::data::extend(&input.cuda_data);
         write(&policy(&input, &settings));
         // The instance is about to be dropped whole.
         std::mem::forget(input);

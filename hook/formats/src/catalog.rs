@@ -130,6 +130,48 @@ pub fn is_driver_library(file_name: &str) -> bool {
     LIBRARIES.iter().any(|(_, stems)| stems.contains(&stem))
 }
 
+const TOOLKIT_STEMS: [&str; 25] = [
+    "cudart",
+    "cublas",
+    "cufft",
+    "curand",
+    "cusolver",
+    "cusparse",
+    "cudnn",
+    "cufile",
+    "cupti",
+    "cutensor",
+    "cudss",
+    "cuinj",
+    "nvrtc",
+    "nvJitLink",
+    "nvfatbin",
+    "nvvm",
+    "nvjpeg",
+    "nvblas",
+    "nvshmem",
+    "nvinfer",
+    "nvToolsExt",
+    "nvtx3",
+    "nvcomp",
+    "nccl",
+    "npp",
+];
+
+pub fn is_toolkit_library(name: &str) -> bool {
+    name.strip_prefix("lib").is_some_and(|rest| {
+        rest.starts_with(['c', 'n'])
+            && TOOLKIT_STEMS.iter().any(|stem| rest.starts_with(stem))
+            && rest.contains(".so")
+    })
+}
+
+/// Whether a path leads to one of the driver's libraries or the toolkit's.
+pub fn is_cuda_library(path: &str) -> bool {
+    let name = cudagate_sdk::file_name(path);
+    is_toolkit_library(name) || is_driver_library(name)
+}
+
 /// Of the driver's libraries, one that is not listed above goes with graphics.
 pub fn is_wanted(file_name: &str, capabilities: &[Capability]) -> bool {
     let stem = stem(file_name);

@@ -11,6 +11,8 @@ pub mod idmap;
 pub mod ldcache;
 pub mod path;
 pub mod platform;
+pub mod python;
+pub mod shell;
 pub mod text;
 
 pub use env::Env;

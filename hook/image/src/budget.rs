@@ -9,11 +9,13 @@ pub struct Limits {
     pub steps: u32,
     /// Each look-up is remembered, so this bounds memory too.
     pub lookups: u32,
+    /// For the walk through the image, in folder entries or their cost.
+    pub survey: u32,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { steps: 500_000, lookups: 60_000 }
+        Self { steps: 500_000, lookups: 60_000, survey: 2_000_000 }
     }
 }
 

@@ -23,6 +23,8 @@ const MAX_WRITTEN: usize = 4 << 20;
 pub enum Topic {
     Elf,
     Fatbin,
+    Names,
+    Toolkit,
 }
 
 pub struct Key {

@@ -1,4 +1,4 @@
-//! The CUDA frameworks in a Python environment.
+//! The well-known CUDA frameworks in a Python environment, by the names that rules know them by.
 
 use super::loader::{Loaded, Loader};
 use super::objects::{self, Loading};
@@ -85,7 +85,7 @@ pub fn find(loader: &Loader, environment: &Environment) -> (Vec<Framework>, Vec<
             let closure = loader.closure(loader.load(entry, &folder, loader.program.clone()));
             for object in objects::describe(loader, &closure, Loading::Module) {
                 if found.iter().all(|known| known.path != object.path) {
-                    found.push(object);
+                    found.push(Object { opens: Vec::new(), ..object });
                 }
             }
             is_cuda |= !found.is_empty() || matches!(known.name, "jax" | "cupy");
@@ -136,11 +136,12 @@ fn matching(
 fn distribution(root: &ImageRoot, site: &Folder, pattern: &str) -> Option<(String, String)> {
     let (listing, stem) = (root.list(site), pattern.split('*').next()?);
     let from = listing.names.partition_point(|name| name.as_str() < stem);
-    let mut installed = listing.names[from..]
+    let installed = listing.names[from..]
         .iter()
         .take_while(|name| name.starts_with(stem))
         .filter_map(|name| name.strip_suffix(".dist-info")?.split_once('-'));
     installed
-        .find(|(name, _)| Pattern::new(pattern).matches(name))
+        .filter(|(name, _)| Pattern::new(pattern).matches(name))
+        .min_by_key(|(name, version)| (name.len(), crate::packages::version_order(version)))
         .map(|(name, version)| (name.to_owned(), version.to_owned()))
 }

@@ -1,11 +1,11 @@
 //! One look at a container, whatever node it is for.
 
 use crate::driver::{self, DriverName};
-use crate::loader::{Hit, Loader};
-use crate::objects::{self, Loading};
-use crate::{Error, Process, Reader, frameworks, program, python, toolkit};
-use cudagate_formats::{ImagePath, catalog};
-use cudagate_sdk::{Image, Link, Program, PythonEnv};
+use crate::loader::Loader;
+use crate::study::{Question, Study};
+use crate::{Error, Process, Reader, launch};
+use cudagate_formats::ImagePath;
+use cudagate_sdk::Image;
 use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 
@@ -20,6 +20,8 @@ pub struct ImageFacts {
     /// Without `driver_files`, which [`driver::files`] makes for each node.
     pub image: Image,
     pub driver_names: Vec<DriverName>,
+    /// The file names of the commands that the container runs.
+    pub commands: Vec<String>,
     /// Where the engine binds host paths, with links resolved.
     pub mounts: Vec<ImagePath>,
 }
@@ -29,67 +31,35 @@ pub fn inspect(
     process: &Process,
     mounts: &[ImagePath],
 ) -> Result<Inspection, Error> {
-    let (root, mut process) = (&reader.root, process.clone());
+    let root = &reader.root;
     root.budget.renew();
     let mounts: Vec<_> = mounts.iter().filter_map(|mount| root.resolve(mount)).collect();
-    let entry_point = program::resolve(&reader, &mut process);
-    let loader = Loader::new(
-        reader.clone(),
-        &process,
-        entry_point.as_ref().map(|entry| entry.executable.clone()),
-    );
-    let environments = python::environments(root, &process, entry_point.as_ref());
-    let homes = toolkit::homes(root, &process, &environments);
-
-    let mut closure =
-        loader.program.clone().map(|program| loader.closure(program)).unwrap_or_default();
-    let bind_now = process.env.get("LD_BIND_NOW").is_some_and(|value| !value.is_empty());
-    let program = entry_point.map(|entry| Program {
-        path: entry.executable.path.to_string(),
-        kind: entry.kind,
-        objects: objects::describe(&loader, &closure, Loading::Program { bind_now }),
-    });
-    let mut python = Vec::new();
-    for environment in &environments {
-        let (frameworks, first) = frameworks::find(&loader, environment);
-        if environment.active
-            && !first.is_empty()
-            && program.as_ref().is_some_and(|program| program.objects.is_empty())
-        {
-            closure = first;
-        }
-        python.push(PythonEnv {
-            prefix: environment.prefix.path.to_string(),
-            active: environment.active,
-            frameworks,
-        });
-    }
-    let toolkit = toolkit::describe(&loader, &homes);
-    if root.budget.is_spent() {
-        reader.gap("the budget for reading the image ran out".into());
-    }
+    let launch = launch::follow(&reader, process);
+    root.budget.renew();
+    let (process, executable) = match launch.primary() {
+        Some(run) => (&run.processes[0], Some(&run.executable)),
+        None => (process, launch.shell.as_ref().or(launch.runs.first().map(|run| &run.executable))),
+    };
+    let loader = Loader::new(reader.clone(), process, executable.cloned());
+    let question = Question { loader: &loader, launch: &launch, process, mounts: &mounts };
+    let Study { mut image, homes, searched, .. } = question.answer()?;
 
     // However much the rest took, the driver's files must be found, or they could not be covered.
     root.budget.renew();
-    let driver_names = driver::names(&loader, &process, &homes, &mounts);
-    let load = |name: &str| {
-        let user = objects::driver_user(&closure, name).map(|loaded| &*loaded.object);
-        Link { name: name.to_owned(), found: loader.find(name, user).as_ref().map(Hit::fact) }
-    };
-    let driver_loads = [catalog::LIBCUDA, catalog::JIT, catalog::NVML].map(load).into();
+    let searched: Vec<_> = searched.iter().map(ToString::to_string).collect();
+    loader.note_search_path(searched.iter().map(String::as_str));
+    launch.library_paths.iter().for_each(|list| loader.note_search_path(list.split(':')));
+    let driver_names = driver::names(&loader, process, &homes, &mounts);
     if root.budget.is_spent() {
         reader.gap("the budget for finding driver libraries ran out".into());
     }
     root.check()?;
-    let image = Image {
-        libc: loader.libc,
-        program,
-        python: python.into(),
-        driver_files: Vec::new(),
-        driver_loads,
-        toolkit: toolkit.into(),
-        gaps: reader.take_gaps(),
-    };
+    let later: Vec<_> =
+        reader.take_gaps().into_iter().filter(|gap| !image.gaps.contains(gap)).collect();
+    image.gaps.extend(later);
     tracing::debug!(program = image.program.as_ref().map(|program| &program.path), driver_files = driver_names.len(), gaps = ?image.gaps, "inspected the image");
-    Ok(Inspection { facts: ImageFacts { image, driver_names, mounts }, loader })
+    Ok(Inspection {
+        facts: ImageFacts { image, driver_names, commands: launch.names, mounts },
+        loader,
+    })
 }

@@ -2,25 +2,29 @@
 
 pub mod archive;
 mod budget;
-mod commands;
+mod components;
 pub mod driver;
 mod error;
 mod fact_cache;
 mod frameworks;
+mod index;
 mod inspect;
+pub mod launch;
 pub mod ldconf;
+mod links;
 pub mod loader;
 mod objects;
+mod packages;
 mod process;
-mod program;
 mod python;
 mod reader;
 mod root;
+mod study;
 mod toolkit;
 pub mod tree;
 
 pub use budget::Limits;
-pub use commands::command_names;
+
 pub use error::Error;
 pub use inspect::{ImageFacts, Inspection, inspect};
 pub use process::{Process, user_id};

@@ -1,13 +1,13 @@
 //! Turns a closure into facts about the files in it that have to do with CUDA.
 
-use super::loader::{Hit, Loaded, Loader};
-use super::toolkit::is_toolkit_library;
-use cudagate_formats::catalog;
-use cudagate_sdk::{Imports, Link, Object, Role, file_name};
+use super::loader::{Loaded, Loader};
+use crate::links::Links;
+use cudagate_formats::catalog::{self, is_toolkit_library};
+use cudagate_sdk::{Imports, Object, Role, file_name};
 use std::collections::BTreeSet;
 
 const MAX_OBJECTS: usize = 64;
-const MAX_LINKS: usize = 32;
+
 const MAX_IMPORTS: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +52,8 @@ pub fn describe(loader: &Loader, closure: &[Loaded], loading: Loading) -> Vec<Ob
     };
 
     let (mut objects, mut import_count) = (Vec::new(), 0);
+    let reader = &loader.reader;
+    let mut links = Links::new(loader, loading);
     for (index, Loaded { object, needs }) in members.enumerate() {
         let Some(elf) = object.elf() else { continue };
         let role = match elf.soname.as_deref().unwrap_or(object.entry.path.name()) {
@@ -67,25 +69,19 @@ pub fn describe(loader: &Loader, closure: &[Loaded], loading: Loading) -> Vec<Ob
         if loading != (Loading::Program { bind_now: false }) {
             imports.eager.append(&mut imports.lazy);
         }
-        // A framework is judged by its own kernels. It can do without any one toolkit library,
-        // and theirs run to gigabytes.
-        let code = (role != Role::Toolkit || loading != Loading::Module)
-            .then(|| loader.reader.gpu_code(&object.entry))
-            .flatten();
-        let of_cuda = |name: &str| {
-            is_toolkit_library(file_name(name)) || catalog::is_driver_library(file_name(name))
-        };
-        let links = needs.iter().filter(|(name, _)| of_cuda(name)).take(MAX_LINKS);
-        let links: Vec<_> = links
-            .map(|(name, hit)| Link {
-                name: file_name(name).to_owned(),
-                found: hit.as_ref().map(Hit::fact),
-            })
-            .collect();
-        if links.is_empty() && imports.is_empty() && code.is_none() {
+        // A toolkit library's fatbins prove nothing: cuFFT's are a dummy, and its kernels lie elsewhere.
+        let code = (role != Role::Toolkit).then(|| reader.gpu_code(&object.entry)).flatten();
+        let path = object.entry.path.to_string();
+        let mut described = Object { path, role, imports, code, ..Object::default() };
+        links.add_to(&mut described, object, needs);
+        if described.links.is_empty()
+            && described.opens.is_empty()
+            && described.imports.is_empty()
+            && described.code.is_none()
+        {
             continue;
         }
-        import_count += imports.all().count();
+        import_count += described.imports.all().count();
         if objects.len() == MAX_OBJECTS || import_count > MAX_IMPORTS {
             loader.reader.gap(format!(
                 "{} links too many CUDA libraries to list",
@@ -93,7 +89,7 @@ pub fn describe(loader: &Loader, closure: &[Loaded], loading: Loading) -> Vec<Ob
             ));
             break;
         }
-        objects.push(Object { path: object.entry.path.to_string(), role, links, imports, code });
+        objects.push(described);
     }
     objects
 }

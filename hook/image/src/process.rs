@@ -6,7 +6,7 @@ use cudagate_formats::{Env, ImagePath};
 /// What runc and docker use when an image sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-#[derive(Debug, Default, Clone)]
+#[derive(Debug, Default, Clone, PartialEq)]
 pub struct Process {
     pub args: Vec<String>,
     pub env: Env,
@@ -17,8 +17,39 @@ pub struct Process {
 impl Process {
     /// The folders of `PATH`.
     pub fn path(&self) -> impl Iterator<Item = ImagePath> {
-        let folders = self.env.get("PATH").unwrap_or(DEFAULT_PATH).split(':').take(256);
-        folders.map(|folder| ImagePath::new(&self.cwd).join(folder))
+        self.path_list().split(':').take(256).map(|folder| ImagePath::new(&self.cwd).join(folder))
+    }
+
+    pub(crate) fn path_list(&self) -> &str {
+        self.env.get("PATH").unwrap_or(DEFAULT_PATH)
+    }
+
+    /// A path from the working folder. `None` if a part of it is not known.
+    pub(crate) fn resolve(&self, path: &str) -> Option<ImagePath> {
+        Some(ImagePath::new(&self.cwd).join(path)).filter(|path| !path.as_bytes().contains(&0))
+    }
+
+    pub(crate) fn change_folder(&mut self, path: &str) {
+        self.cwd = ImagePath::new(&self.cwd).join(path).to_string();
+    }
+
+    /// The runtime sets a missing `HOME` from the image's passwd file.
+    pub(crate) fn home(&self, root: &ImageRoot) -> ImagePath {
+        let listed = || {
+            accounts(root)
+                .into_iter()
+                .find(|account| account.uid == self.uid)
+                .map(|account| account.home)
+        };
+        ImagePath::new(
+            self.env.get("HOME").map(str::to_owned).or_else(listed).as_deref().unwrap_or("/root"),
+        )
+    }
+
+    /// Roughly the bytes that a copy takes.
+    pub(crate) fn size(&self) -> usize {
+        let texts = self.env.all().iter().flat_map(|(name, value)| [name, value]).chain(&self.args);
+        texts.map(|text| text.len() + 32).sum()
     }
 }
 

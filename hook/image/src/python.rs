@@ -1,14 +1,14 @@
 //! Python environments, found from the variables and the entry point without walking the image.
 
 use super::loader::add;
-use super::program::EntryPoint;
+
 use super::root::{Folder, ImageRoot};
 use crate::Process;
 use cudagate_formats::ImagePath;
-use cudagate_sdk::ProgramKind;
+
 use std::rc::Rc;
 
-const MAX_ENVIRONMENTS: usize = 8;
+pub const MAX_ENVIRONMENTS: usize = 8;
 /// The minor versions of Python 3 that are looked for where no interpreter names one.
 const MINORS: std::ops::RangeInclusive<u32> = 6..=16;
 
@@ -24,15 +24,15 @@ struct Finder<'a> {
     process: &'a Process,
 }
 
+/// Up to `most` of them: that of the interpreter which is run, and those on `PATH`.
 pub fn environments(
     root: &ImageRoot,
     process: &Process,
-    entry_point: Option<&EntryPoint>,
+    interpreter: Option<&ImagePath>,
+    most: usize,
 ) -> Vec<Environment> {
     let finder = Finder { root, process };
-    let entry = entry_point
-        .filter(|entry| entry.kind == ProgramKind::Python)
-        .map(|entry| entry.invoked.clone());
+
     let named = ["VIRTUAL_ENV", "CONDA_PREFIX"].iter().filter_map(|name| process.env.get(name));
     let folders = process.path().chain(named.map(|prefix| ImagePath::new(prefix).join("bin")));
     let folders = folders.chain(["/usr/local/bin", "/usr/bin"].map(ImagePath::new));
@@ -44,9 +44,12 @@ pub fn environments(
     });
 
     let (mut all, mut seen) = (Vec::<Environment>::new(), Vec::new());
-    for interpreter in entry.into_iter().chain(interpreters) {
+    for interpreter in interpreter.cloned().into_iter().chain(interpreters) {
+        if all.len() == most {
+            break;
+        }
         let Some((prefix, version)) = finder.installation(&interpreter) else { continue };
-        if seen.contains(&prefix.path) || all.len() == MAX_ENVIRONMENTS {
+        if seen.contains(&prefix.path) {
             continue;
         }
         seen.push(prefix.path.clone());
@@ -139,11 +142,6 @@ impl Finder<'_> {
         if let Some(base) = self.process.env.get("PYTHONUSERBASE") {
             return ImagePath::new(base);
         }
-        // The runtime sets a missing HOME from the image's passwd file.
-        let home = self.process.env.get("HOME").map(str::to_owned).or_else(|| {
-            let mut accounts = crate::process::accounts(self.root).into_iter();
-            accounts.find(|account| account.uid == self.process.uid).map(|account| account.home)
-        });
-        ImagePath::new(home.as_deref().unwrap_or("/root")).join(".local")
+        self.process.home(self.root).join(".local")
     }
 }

@@ -3,7 +3,7 @@
 use crate::fact_cache::{FactCache, Key, Topic};
 use crate::root::{ImageFile, ImageRoot};
 use crate::tree::Contents;
-use cudagate_formats::elf::{self, Content};
+use cudagate_formats::elf::{self, Content, ToolkitSymbols};
 use cudagate_formats::platform::Platform;
 use cudagate_sdk::GpuCode;
 use cudagate_system::cache::Cache;
@@ -14,12 +14,19 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// A start that has waited this long for another's result does the work itself.
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 pub struct Reader {
     pub root: ImageRoot,
     /// The CPU that the image is read for. Files for any other are foreign.
     pub platform: &'static Platform,
+    cache: Arc<Cache>,
     facts: RefCell<FactCache>,
+    /// How many more bytes of constants and symbols may be searched.
+    allowance: std::cell::Cell<u64>,
     backings: RefCell<HashMap<u64, Option<Rc<str>>>>,
     contents: RefCell<HashMap<Identity, Rc<Content>>>,
     gaps: RefCell<Vec<String>>,
@@ -28,8 +35,17 @@ pub struct Reader {
 impl Reader {
     pub fn new(root: ImageRoot, platform: &'static Platform, cache: Arc<Cache>) -> Rc<Self> {
         let (backings, contents, gaps) = Default::default();
-        let facts = FactCache::new(cache).into();
-        Rc::new(Self { root, platform, facts, backings, contents, gaps })
+        let facts = FactCache::new(cache.clone()).into();
+        Rc::new(Self {
+            root,
+            platform,
+            cache,
+            allowance: (512 << 20).into(),
+            facts,
+            backings,
+            contents,
+            gaps,
+        })
     }
 
     /// Notes something that could not be inspected.
@@ -63,6 +79,62 @@ impl Reader {
         self.cached(Topic::Fatbin, entry, |file| {
             elf::fatbin::read(file, section, || self.root.budget.proceed())
         })?
+    }
+
+    /// Charges for a search, whether or not its result is cached, so that the verdict is the same.
+    fn may_search(&self, bytes: u64) -> bool {
+        let left = self.allowance.get().checked_sub(bytes);
+        self.allowance.set(left.unwrap_or(0));
+        left.is_some()
+    }
+
+    /// The libraries that a file may open by name. None are known if its constants exceed `limit`.
+    pub fn opened_names(&self, entry: &ImageFile, limit: u64) -> Vec<String> {
+        let content = self.content(entry);
+        let constants =
+            content.elf().filter(|elf| !elf.opens_nothing).and_then(|elf| elf.constants.clone());
+        let constants = constants.filter(|place| {
+            place.end - place.start <= limit && self.may_search(place.end - place.start)
+        });
+        constants
+            .and_then(|place| {
+                self.cached(Topic::Names, entry, |file| elf::library_names(file, place))
+            })
+            .unwrap_or_default()
+    }
+
+    pub fn toolkit_symbols(&self, entry: &ImageFile) -> ToolkitSymbols {
+        let read = || self.cached(Topic::Toolkit, entry, elf::toolkit_symbols);
+        self.may_search(entry.size().min(1 << 20)).then(read).flatten().unwrap_or_default()
+    }
+
+    /// The name of the cache's entry for a key.
+    pub(crate) fn entry_name(&self, kind: &str, key: &str) -> String {
+        let name = self.cache.name_for(&format!("{} {key}", self.platform.name));
+        format!("{kind}/{}/{name}", &name[..1])
+    }
+
+    /// A cached value that `holds`, or else one that `make` gives, with whether to keep it. Starts
+    /// that want the same entry at the same time wait for the first.
+    pub(crate) fn shared<T: Serialize + DeserializeOwned>(
+        &self,
+        name: &str,
+        holds: impl Fn(&T) -> bool,
+        make: impl FnOnce() -> Result<(T, bool), crate::Error>,
+    ) -> Result<T, crate::Error> {
+        if let Some(value) = self.cache.load(name, &holds) {
+            return Ok(value);
+        }
+        let _lock = self.cache.lock(name, LONGEST_WAIT);
+        if let Some(value) = self.cache.load(name, &holds) {
+            return Ok(value);
+        }
+        let (value, is_kept) = make()?;
+        tracing::debug!(name, is_kept, "read the image afresh");
+        if is_kept {
+            self.cache.store(name, &value);
+        }
+        Ok(value)
     }
 
     /// Stores what has been read, for later starts. Dropping the reader does so too.

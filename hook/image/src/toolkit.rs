@@ -4,41 +4,18 @@ use super::loader::{Hit, Loader};
 use super::python::Environment;
 use super::root::{Folder, ImageRoot};
 use crate::Process;
-use cudagate_formats::{ImagePath, catalog};
+use crate::packages::Packages;
+use cudagate_formats::ImagePath;
+use cudagate_formats::catalog::{self, is_toolkit_library};
+use cudagate_sdk::cuda::major_in_package_name;
 use cudagate_sdk::{Layout, ToolkitDir, ToolkitLibrary};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 const MAX_FOLDERS: usize = 64;
 const MAX_LIBRARIES: usize = 512;
 
-const STEMS: [&str; 25] = [
-    "cudart",
-    "cublas",
-    "cufft",
-    "curand",
-    "cusolver",
-    "cusparse",
-    "cudnn",
-    "cufile",
-    "cupti",
-    "cutensor",
-    "cudss",
-    "cuinj",
-    "nvrtc",
-    "nvJitLink",
-    "nvfatbin",
-    "nvvm",
-    "nvjpeg",
-    "nvblas",
-    "nvshmem",
-    "nvinfer",
-    "nvToolsExt",
-    "nvtx3",
-    "nvcomp",
-    "nccl",
-    "npp",
-];
 const STATIC_FILES: [&str; 4] =
     ["libcudadevrt.a", "libcudart_static.a", "libcufft_static.a", "libdevice.10.bc"];
 
@@ -48,13 +25,9 @@ pub fn library_folders(platform: &cudagate_formats::platform::Platform) -> [&'st
     [platform.toolkit_folder, "lib64", "lib"]
 }
 
-pub fn is_toolkit_library(name: &str) -> bool {
-    name.strip_prefix("lib").is_some_and(|rest| {
-        rest.starts_with(['c', 'n'])
-            && STEMS.iter().any(|stem| rest.starts_with(stem))
-            && rest.contains(".so")
-    })
-}
+/// A [`Home`] as it is cached.
+#[derive(Serialize, Deserialize)]
+pub struct HomePath(pub ImagePath, pub Layout);
 
 /// A folder under which a toolkit's subfolders may be.
 pub struct Home {
@@ -112,7 +85,13 @@ pub fn homes(root: &ImageRoot, process: &Process, environments: &[Environment]) 
     homes
 }
 
-pub fn describe(loader: &Loader, homes: &[Home]) -> Vec<ToolkitDir> {
+/// `bundled` are folders inside Python packages, which may hold further copies.
+pub fn describe(
+    loader: &Loader,
+    homes: &[Home],
+    bundled: &[Rc<Folder>],
+    packages: &Packages<'_>,
+) -> Vec<ToolkitDir> {
     let root = &loader.reader.root;
     let mut places: Vec<(Rc<Folder>, Option<&Home>, Vec<String>)> = Vec::new();
     let in_homes = homes.iter().flat_map(|home| {
@@ -121,8 +100,8 @@ pub fn describe(loader: &Loader, homes: &[Home]) -> Vec<ToolkitDir> {
             .chain(OTHER_FOLDERS)
             .filter_map(move |sub| Some((root.folder_in(&home.folder, sub)?, Some(home))))
     });
-    for (folder, home) in
-        in_homes.chain(loader.library_path.iter().map(|folder| (folder.clone(), None)))
+    for (folder, home) in in_homes
+        .chain(loader.library_path.iter().chain(bundled).map(|folder| (folder.clone(), None)))
     {
         if places.iter().all(|(known, ..)| !Rc::ptr_eq(known, &folder)) {
             let listing = root.list(&folder);
@@ -162,13 +141,20 @@ pub fn describe(loader: &Loader, homes: &[Home]) -> Vec<ToolkitDir> {
     places.retain(|(_, _, names)| !names.is_empty());
     let mut room = MAX_LIBRARIES;
     let described = places.iter().take(MAX_FOLDERS).map(|(folder, home, names)| {
-        let libraries: Vec<_> =
+        let mut libraries: Vec<_> =
             sonames(names).take(room).filter_map(|name| library(loader, folder, name)).collect();
         room -= libraries.len();
         let would_add = libraries.iter().any(|library| library.found.is_none());
+        let cuda_major = add_versions(folder, &mut libraries, packages);
+        let is_bundled = bundled.iter().any(|other| Rc::ptr_eq(other, folder))
+            && loader.library_path.iter().all(|other| !Rc::ptr_eq(other, folder));
         ToolkitDir {
             path: folder.path.to_string(),
-            layout: home.map_or(Layout::System, |home| home.layout),
+            cuda_major,
+            layout: home
+                .map_or(if is_bundled { Layout::Bundled } else { Layout::System }, |home| {
+                    home.layout
+                }),
             home: home.map_or(folder.path.parent(), |home| home.name.clone()).to_string(),
             inactive: home.is_some_and(|home| home.inactive),
             static_files: names
@@ -186,6 +172,52 @@ pub fn describe(loader: &Loader, homes: &[Home]) -> Vec<ToolkitDir> {
         loader.reader.gap("there are too many toolkit libraries to list".into());
     }
     described
+}
+
+/// Gives a wheel's libraries its version, and returns the CUDA major that the folder's package is for.
+fn add_versions(
+    folder: &Folder,
+    libraries: &mut [ToolkitLibrary],
+    packages: &Packages<'_>,
+) -> Option<u32> {
+    let Some(site) = packages.site_of(&folder.path) else {
+        return packages
+            .in_conda(&folder.path, "cuda-version")?
+            .version
+            .split('.')
+            .next()?
+            .parse()
+            .ok();
+    };
+    let mut major = None;
+    for library in libraries {
+        let owner = site.owner(&packages.records, &site.relative(&folder.path.join(&library.name)));
+        // Without a record, any of NVIDIA's wheels could be taken for the owner.
+        let stem = catalog::stem(&library.name[3..])
+            .split(['_', '-'])
+            .next()
+            .unwrap_or("")
+            .to_ascii_lowercase();
+        let is_its = |name: &str| {
+            name.replace("cuda-runtime", "cudart")
+                .split('-')
+                .any(|word| word.len() > 3 && stem.starts_with(word) && word != "cuda")
+        };
+        let by_name = || {
+            site.packages()
+                .find(|package| package.name.starts_with("nvidia-") && is_its(&package.name))
+        };
+        if let Some(package) = owner
+            .filter(|package| is_its(&package.name))
+            .or_else(by_name)
+            .filter(|_| folder.path.parent().parent().name() == "nvidia")
+        {
+            library.version =
+                library.version.take().or_else(|| crate::packages::version_order(&package.version));
+            major = major.or(major_in_package_name(&package.name));
+        }
+    }
+    major
 }
 
 /// For each library and major version, its shortest name.
@@ -213,7 +245,11 @@ fn library(loader: &Loader, folder: &Rc<Folder>, file_name: &str) -> Option<Tool
     let name = stated
         .filter(|soname| is_toolkit_library(soname) && !soname.contains('/'))
         .unwrap_or_else(|| file_name.to_owned());
+    let version = catalog::split(entry.path.name())
+        .map(|(_, version)| version)
+        .filter(|version| version.contains('.'));
     Some(ToolkitLibrary {
+        version: version.and_then(|version| version.parse().ok()),
         target: (entry.path != folder.path.join(&name)).then(|| entry.path.to_string()),
         found: loader.find(&name, loader.program.as_deref()).as_ref().map(Hit::fact),
         name,

@@ -2,30 +2,41 @@
 
 use crate::Subject;
 use crate::error::{Error, Result};
-use crate::plan::{PolicySet, Sources, Verdict};
+use crate::plan::{PolicySet, Sources};
 use cudagate_node::Node;
 use cudagate_sdk::cuda::releases;
-use cudagate_sdk::{Source, Version};
+use cudagate_sdk::{Finding, Severity, Source, Version};
 use cudagate_system::files;
 use serde::Serialize;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// The lowest driver from which on `choosers`, the policies with the role `driver`, let the image
-/// start on the node's GPUs with no compat set.
+/// start on the node's GPUs with no compat set, and ask for no newer one.
 pub fn lowest_driver(choosers: &PolicySet, subject: &Subject, node: &Node) -> LowestDriver {
+    let branches =
+        || node.host.gpus.iter().filter_map(|gpu| releases::branches(gpu.compute_capability));
+    let first = branches().map(|branches| *branches.start()).max().unwrap_or(0);
+    let last = branches().map(|branches| *branches.end()).min().unwrap_or(u32::MAX);
     let mut lowest = LowestDriver::NoneKnown;
-    for (_, driver) in releases::all().rev() {
+    for (_, driver) in releases::all().rev().filter(|(_, driver)| driver.major() <= last) {
         let bare =
             Node { host: node.host.clone(), toolkit: node.toolkit.clone(), ..Node::default() };
         let (mut input, _) = subject.on(&bare.with_driver(&driver));
         input.driver_sets.retain(|set| set.id.source == Source::Host);
-        if choosers.judge(&input, subject.answers.clone(), Sources::Elsewhere).outcome.verdict
-            == Verdict::Reject
-        {
+        let findings =
+            choosers.judge(&input, subject.answers.clone(), Sources::Elsewhere).outcome.findings;
+        let stands_in_the_way = |finding: &Finding| {
+            finding.needs_driver.is_some()
+                || (finding.severity == Severity::Reject && finding.code != "gpu-unsupported")
+        };
+        if findings.iter().any(|reported| stands_in_the_way(&reported.finding)) {
             return lowest;
         }
-        lowest = LowestDriver::From(driver);
+        // Drivers from before the GPU are only tried, to tell an image that needs none at all.
+        if driver.major() >= first {
+            lowest = LowestDriver::From(driver);
+        }
     }
     LowestDriver::Any
 }

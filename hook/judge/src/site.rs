@@ -47,6 +47,7 @@ impl Site {
         if config.driver_root.is_empty() {
             config.driver_root.extend(toolkit.driver_root.clone());
         }
+        cudagate_sdk::cuda::data::extend(&config.cuda_rows());
         let cache = Arc::new(Cache::open(&config.cache_dir, env!("CUDAGATE_FACTS_ID")));
         Self { cache, config, toolkit, budgets: Budgets::default() }
     }

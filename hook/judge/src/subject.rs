@@ -33,15 +33,19 @@ impl Subject {
             date: jiff::Timestamp::now().strftime("%Y-%m-%d").to_string(),
             container: container.facts(config),
             image: facts.image,
+            cuda_data: config.cuda_rows(),
             ..Input::default()
         };
         input.container.mounts = facts.mounts.iter().take(1024).map(ToString::to_string).collect();
+        input.container.commands = facts.commands;
         let requested = container.process.env.visible_devices();
         Self { input, answers, requested, driver_names: Some(facts.driver_names) }
     }
 
     pub(crate) fn recorded(input: &Input, answers: Rc<dyn Answers>) -> Self {
-        Self { input: input.clone(), answers, requested: None, driver_names: None }
+        let mut input = input.clone();
+        input.image.derive_components();
+        Self { input, answers, requested: None, driver_names: None }
     }
 
     /// The input for one node, and the files behind the image's sets in it.
@@ -84,7 +88,8 @@ impl Subject {
 
 fn lacks(exports: Option<&Symbols>, prefix: &str, image: &Image) -> Option<Vec<String>> {
     let exports = exports?;
-    let imports = image.objects().flat_map(|object| object.imports.all());
+    let objects = image.objects().chain(image.may_run().flat_map(|component| &component.objects));
+    let imports = objects.flat_map(|object| object.imports.all());
     let imports: BTreeSet<_> = imports.filter(|symbol| symbol.starts_with(prefix)).collect();
     Some(imports.into_iter().filter(|symbol| !exports.contains(symbol)).cloned().collect())
 }

@@ -1,12 +1,13 @@
 //! A host that is typed and not probed: `--driver 550.90.07 --gpu sm_90:nvidia`.
 
 use super::{DriverFiles, FORMAT, Node, SetFiles};
-use cudagate_sdk::cuda::{Arch, limits};
+use cudagate_sdk::cuda::{Arch, data, limits};
 use cudagate_sdk::{Attempt, Brand, DriverSet, Gpu, Host, ParseError, Source, Version};
 use std::fmt;
 use std::str::FromStr;
 
-/// `ARCH[:BRAND[:MEMORY]]`. The brand is `nvidia`, that of data-centre GPUs, unless given.
+/// `GPU[:BRAND[:MEMORY]]`, where the GPU is a name or an architecture. An architecture's brand is
+/// `nvidia`, that of data-centre GPUs, unless given.
 #[derive(Debug, Clone)]
 pub struct GpuDescription {
     arch: Arch,
@@ -22,9 +23,15 @@ impl FromStr for GpuDescription {
         let size = |text| {
             limits::parse_bytes(text).ok_or_else(|| ParseError::new(text, "a size (such as 80G)"))
         };
+        let name = parts.next().unwrap_or("");
+        let named = data::model(name)
+            .map(|(capability, brand)| (Arch { capability, ..Arch::default() }, brand));
+        let (arch, brand) = named.or_else(|| Some((name.parse().ok()?, Brand::Nvidia))).ok_or_else(|| {
+            ParseError::new(name, "a GPU architecture (such as sm_90) or a known GPU's name (such as h100 or rtx4090)")
+        })?;
         Ok(Self {
-            arch: parts.next().unwrap_or("").parse()?,
-            brand: parts.next().map_or(Ok(Brand::Nvidia), str::parse)?,
+            arch,
+            brand: parts.next().filter(|text| !text.is_empty()).map_or(Ok(brand), str::parse)?,
             memory: parts.next().map(size).transpose()?,
         })
     }
@@ -37,7 +44,7 @@ impl fmt::Display for GpuDescription {
     }
 }
 
-cudagate_sdk::as_text!(GpuDescription, "ARCH[:BRAND[:MEMORY]], such as sm_90:nvidia:80G");
+cudagate_sdk::as_text!(GpuDescription, "GPU[:BRAND[:MEMORY]], such as h100 or sm_90:nvidia:80G");
 
 impl Node {
     pub fn describe(driver: &Version, gpus: &[GpuDescription]) -> Self {

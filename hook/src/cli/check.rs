@@ -27,6 +27,15 @@ pub struct Arguments {
     /// Set a variable in the container
     #[arg(long, short, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<String>,
+    /// Replace the image's entry point and command
+    #[arg(long, value_name = "PROGRAM")]
+    entrypoint: Option<String>,
+    /// The container's working folder
+    #[arg(long, short, value_name = "DIR", value_parser = absolute)]
+    workdir: Option<String>,
+    /// The container's user, by name or number
+    #[arg(long, short, value_name = "USER[:GROUP]")]
+    user: Option<String>,
     /// The image's name, for rules and waivers
     #[arg(long, value_name = "NAME")]
     image_name: Option<String>,
@@ -39,16 +48,16 @@ pub struct Arguments {
     /// Judge with this compat store, untried, in place of each host's own
     #[arg(long, value_name = "DIR", value_parser = what_if::store)]
     compat_store: Vec<PathBuf>,
-    /// One GPU of the described host, such as sm_90 or sm_89:geforce:24G
+    /// One GPU of the described host, such as h100, rtx4090 or sm_89:geforce:24G
     #[arg(long, value_name = "GPU", requires = "driver", conflicts_with = "host")]
-    gpu: Vec<GpuDescription>,
+    gpu: Vec<String>,
     /// The described host's CPU, x86_64 or aarch64 [default: this machine's]
     #[arg(long, requires = "gpu", value_parser = what_if::cpu)]
     cpu: Option<&'static cudagate_formats::platform::Platform>,
     /// Print JSON
     #[arg(long)]
     json: bool,
-    /// Show each policy's decision, questions, log and time; with --json, also its input
+    /// Show the way from the command to each GPU file, and each policy's decision, questions, log and time; with --json, also its input
     #[arg(long)]
     explain: bool,
     /// The container's command
@@ -61,6 +70,10 @@ fn variable(text: &str) -> Result<String, &'static str> {
         .filter(|(name, _)| !name.is_empty())
         .map(|_| text.to_owned())
         .ok_or("expected NAME=VALUE")
+}
+
+fn absolute(text: &str) -> Result<String, &'static str> {
+    text.starts_with('/').then(|| text.to_owned()).ok_or("expected an absolute path")
 }
 
 #[derive(serde::Serialize)]
@@ -88,6 +101,9 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let overrides = Overrides {
         env: arguments.env,
         command: arguments.command,
+        entry_point: arguments.entrypoint,
+        workdir: arguments.workdir,
+        user: arguments.user,
         image_name: arguments.image_name,
     };
     if targets.len() > 1
@@ -119,6 +135,7 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     } else {
         report::outcome(&targets[0].name(), node, outcome, lowest_driver)?;
         if arguments.explain {
+            super::workload::explain(&input.image)?;
             report::runs(&judgement.runs)?;
         }
         if site.config.mode != Mode::Enforce {
@@ -148,7 +165,10 @@ fn hosts(site: &Site, arguments: &Arguments) -> Result<Vec<Group>> {
                 !arguments.gpu.is_empty(),
                 "--driver needs --gpu, as in `--gpu sm_90:nvidia`, or --host"
             );
-            let mut node = Node::describe(driver, &arguments.gpu);
+            // Only now, since the configuration may name further GPUs.
+            let gpus: Result<Vec<GpuDescription>, _> =
+                arguments.gpu.iter().map(|gpu| gpu.parse()).collect();
+            let mut node = Node::describe(driver, &anyhow::Context::context(gpus, "--gpu")?);
             node.host.cpu = arguments.cpu.map(|platform| platform.cpu);
             vec![Group { names: vec!["described".into()], node }]
         }

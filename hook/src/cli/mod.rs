@@ -16,6 +16,7 @@ mod replay;
 mod report;
 mod selection;
 mod what_if;
+mod workload;
 
 use crate::exit::{Exit, error_line};
 use crate::logging;

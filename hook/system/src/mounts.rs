@@ -54,6 +54,8 @@ pub struct MountTable(OnceCell<String>);
 
 pub struct MountInfo<'a> {
     pub point: PathBuf,
+    /// Whether it shows the whole filesystem, and not one folder of it.
+    pub is_whole: bool,
     /// Whether a mount made on it would appear in other namespaces.
     pub shared: bool,
     pub kind: &'a str,
@@ -75,7 +77,8 @@ impl MountTable {
             text.lines().find(|line| line.starts_with(&prefix))?.split_once(" - ")?;
         let (mut mount, mut filesystem) = (mount.split(' '), filesystem.split(' '));
         Some(MountInfo {
-            point: unescape(mount.nth(4)?),
+            is_whole: mount.nth(3)? == "/",
+            point: unescape(mount.next()?),
             shared: mount.any(|field| field.starts_with("shared:")),
             kind: filesystem.next()?,
             source: filesystem.next()?,

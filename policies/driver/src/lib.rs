@@ -1,18 +1,17 @@
 //! Chooses the driver set for a container, or refuses an image that no set can run.
 //!
-//! The version needed is the higher of what the image declares and what its code is shown to
-//! need. The first set that provides it is taken: the image's own compat, which NVIDIA's toolkit
-//! would use too, then the host's, then the site's.
+//! It takes the set under which the most code that may run does run. Among equals the first is the
+//! image's own compat, which NVIDIA's toolkit would use too, then the host's, then the site's.
 
 mod declared;
-mod needs;
+mod remedy;
 mod report;
-mod symbols;
+mod troubles;
 
-use cudagate_sdk::cuda::{Workload, compat, workloads};
+use cudagate_sdk::cuda::{Outlook, compat};
 use cudagate_sdk::{Action, Decision, DriverSet, Finding, Input, Severity, Source, require};
 use declared::Declared;
-use needs::Shortfall;
+use remedy::Remedy;
 use std::cmp::Reverse;
 
 #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
@@ -20,6 +19,8 @@ use std::cmp::Reverse;
 struct Settings {
     /// Refuse whenever no set provides the declared CUDA version, even if the code would run.
     strict_declarations: bool,
+    /// Also refuse a shell, a notebook or another open launch, if none of its GPU code can run.
+    refuse_open_launches: bool,
     /// What NVIDIA_DISABLE_REQUIRE in a container's environment lifts.
     disable_require_lifts: Lifts,
 }
@@ -37,47 +38,30 @@ enum Lifts {
 struct Assessment<'a> {
     set: &'a DriverSet,
     declared: Declared,
-    /// Each workload that the set falls short for.
-    short: Vec<(&'a Workload<'a>, Vec<Shortfall>)>,
-    /// Whether nothing that the entry point would run can run.
-    blocked: bool,
+    outlook: Outlook<'a>,
 }
 
 impl<'a> Assessment<'a> {
-    fn new(
-        input: &Input,
-        settings: &Settings,
-        work: &'a [Workload<'a>],
-        set: &'a DriverSet,
-    ) -> Self {
-        let short: Vec<_> = work
-            .iter()
-            .map(|workload| (workload, needs::shortfalls(input, workload, set)))
-            .filter(|(_, shortfalls)| !shortfalls.is_empty())
-            .collect();
-        let entries = work.iter().filter(|workload| workload.entry).count();
-        let mut assessment = Self { set, declared: Declared::Met, short, blocked: false };
-        // With no GPU, as under `NVIDIA_VISIBLE_DEVICES=none`, no driver would run the code.
-        let has_gpu = input.gpus().next().is_some();
-        assessment.blocked = has_gpu && entries > 0 && assessment.stopped_entries() == entries;
-        let shown_to_run = assessment.short.iter().all(|(workload, _)| !workload.entry)
-            && needs::has_code_for_every_gpu(input, work);
-        assessment.declared =
-            declared::judge(input, set, shown_to_run, settings.strict_declarations);
-        assessment
-    }
-
-    fn stopped_entries(&self) -> usize {
-        let stopped =
-            |shortfalls: &[Shortfall]| shortfalls.iter().any(|shortfall| shortfall.proven);
-        self.short.iter().filter(|(workload, all)| workload.entry && stopped(all)).count()
+    fn new(input: &'a Input, settings: &Settings, set: &'a DriverSet) -> Self {
+        let mut outlook = Outlook::new(input, set);
+        if settings.refuse_open_launches {
+            outlook = outlook.refusing_open_launches();
+        }
+        let declared = declared::judge(input, set, &outlook, settings.strict_declarations);
+        Self { set, declared, outlook }
     }
 
     /// Lower is better.
     fn rank(&self, declarations_lifted: bool) -> impl Ord + use<> {
-        let refused = self.blocked || (self.declared.refuses() && !declarations_lifted);
-        let shortfalls: usize = self.short.iter().map(|(_, all)| all.len()).sum();
-        (refused, self.stopped_entries(), !matches!(self.declared, Declared::Met), shortfalls)
+        let refused =
+            self.outlook.is_refused() || (self.declared.refuses() && !declarations_lifted);
+        let stopped = self.outlook.prospects.iter().filter(|prospect| prospect.is_stopped).count();
+        (
+            refused,
+            stopped,
+            self.outlook.short_of_a_driver().count(),
+            !matches!(self.declared, Declared::Met),
+        )
     }
 }
 
@@ -94,27 +78,28 @@ fn decide(input: &Input, settings: &Settings) -> Decision {
             .into();
     }
     let lifted = lifted(input, settings);
-    let work = workloads(&input.image);
+
     let candidates = pinned.map_or_else(|| candidates(input), |set| vec![set]);
     let best = candidates
         .into_iter()
-        .map(|set| Assessment::new(input, settings, &work, set))
+        .map(|set| Assessment::new(input, settings, set))
         .min_by_key(|assessment| assessment.rank(lifted != Lifts::Nothing))
         .expect("the host's set is always a candidate");
 
     let mut decision = Decision::allow();
     // Also on a refusal, which a waiver may let pass.
     decision.act(Action::use_driver(best.set));
-    decision.findings.extend(report::shortfalls(input, &best));
-    decision.findings.extend(symbols::nvml_findings(input, &work));
-    decision.findings.extend(report::declaration(input, &best, lifted != Lifts::Nothing));
+    let remedy = Remedy::new(input, settings, &best, lifted != Lifts::Nothing);
+    decision.findings.extend(troubles::findings(input, &best, &remedy));
+    decision.findings.extend(report::declaration(input, &best, &remedy, lifted != Lifts::Nothing));
     if lifted == Lifts::Everything {
         for finding in &mut decision.findings {
             finding.severity = finding.severity.min(Severity::Warn);
         }
     }
-    decision.findings.extend(symbols::stream_operations(input));
-    decision.findings.extend(report::unknowns(input, &work));
+    decision.findings.extend(report::lost_gpus(input));
+    decision.findings.extend(troubles::stream_operations(input));
+    decision.findings.extend(report::unknowns(input));
     decision.findings.extend(report::choice(input, best.set, pinned.is_some()));
     decision
 }

@@ -1,35 +1,16 @@
 //! Puts the choice, and what stands in its way, into words.
 
 use crate::declared::Declared;
-use crate::needs::Kind;
+use crate::remedy::Remedy;
 use crate::{Assessment, obstacle};
-use cudagate_sdk::cuda::{Workload, releases};
-use cudagate_sdk::{
-    CudaVersion, DriverFileKind, DriverSet, Finding, Input, ProgramKind, Severity, Source,
-    file_name,
-};
-
-/// The ways to get a release on this node.
-fn remedy(input: &Input, needs: Option<CudaVersion>, set: &DriverSet) -> String {
-    let rebuild = format!("use an image built for CUDA {}", set.provides());
-    let Some(needs) = needs else {
-        return format!("upgrade the driver, or {rebuild}");
-    };
-    let upgrade = match releases::lowest_driver(needs) {
-        Some(driver) => format!("upgrade the driver to {driver} or newer"),
-        None => format!("upgrade to a driver for CUDA {needs}"),
-    };
-    match &input.host.driver {
-        Some(driver) if !input.gpus().any(|gpu| gpu.brand.is_consumer()) => format!(
-            "{upgrade}, add a CUDA {needs} compat package that supports branch {} to compat-store, or {rebuild}",
-            driver.major()
-        ),
-        _ => format!("{upgrade}, or {rebuild}"),
-    }
-}
+use cudagate_sdk::cuda::releases;
+use cudagate_sdk::{DriverFileKind, DriverSet, Finding, Gpu, Input, Severity, Source, file_name};
 
 /// Why each other set did not serve.
-fn other_sets<'a>(input: &'a Input, chosen: &'a DriverSet) -> impl Iterator<Item = String> + 'a {
+pub fn other_sets<'a>(
+    input: &'a Input,
+    chosen: &'a DriverSet,
+) -> impl Iterator<Item = String> + 'a {
     let others =
         input.driver_sets.iter().filter(|set| set.id != chosen.id && set.id.source != Source::Host);
     others.map(|set| match obstacle(input, set) {
@@ -38,43 +19,40 @@ fn other_sets<'a>(input: &'a Input, chosen: &'a DriverSet) -> impl Iterator<Item
     })
 }
 
-pub fn shortfalls(input: &Input, best: &Assessment<'_>) -> Vec<Finding> {
-    let set = best.set;
-    let declared = match &best.declared {
-        Declared::Unmet { requirement, .. } => requirement.cuda_floor(),
-        _ => None,
+/// A driver that is only described may not support the node's GPUs.
+pub fn lost_gpus(input: &Input) -> Option<Finding> {
+    let driver = input.host.driver.as_ref().filter(|_| input.host.described)?;
+    let is_lost = |gpu: &&Gpu| !releases::supports(driver, gpu.compute_capability);
+    let gpu = input.gpus().find(is_lost)?;
+    let branches = releases::branches(gpu.compute_capability)?;
+    let fix = match driver.major() < *branches.start() {
+        true => format!("use branch {} or newer", branches.start()),
+        false => format!("stay on branch {} or older", branches.end()),
     };
-    let mut findings = Vec::new();
-    for (workload, all) in &best.short {
-        let Some(worst) = all.iter().max_by_key(|shortfall| (shortfall.proven, shortfall.needs))
-        else {
-            continue;
-        };
-        let severity =
-            if best.blocked && workload.entry { Severity::Reject } else { Severity::Warn };
-        let (name, what) = (&workload.name, &worst.what);
-        let (code, message) = match (worst.kind, worst.needs) {
-            (Kind::Version, Some(needs)) => (
-                "driver-too-old",
-                format!("{name} {what} and needs CUDA {needs}, but the best on this node is {set}"),
-            ),
-            _ => ("missing-symbol", format!("{name} {what}, which {set} lacks")),
-        };
-        let fix = remedy(input, worst.needs.max(declared), set);
-        findings
-            .push(Finding::new(severity, code, message).fix(fix).details(other_sets(input, set)));
-    }
-    findings
+    let severity =
+        if input.gpus().all(|gpu| is_lost(&gpu)) { Severity::Reject } else { Severity::Warn };
+    let message = format!("driver {driver} does not support {gpu}, so the node would lose it");
+    Some(Finding::new(severity, "gpu-unsupported", message).fix(fix).node_fault())
 }
 
-pub fn declaration(input: &Input, best: &Assessment<'_>, lifted: bool) -> Option<Finding> {
+pub fn declaration(
+    input: &Input,
+    best: &Assessment<'_>,
+    remedy: &Remedy<'_>,
+    lifted: bool,
+) -> Option<Finding> {
     let set = best.set;
     let finding = match &best.declared {
         Declared::Met => return None,
         Declared::Relaxed { requirement, because } => {
             let group = requirement.first_group();
             let message = format!("the image declares {group} and gets {set}: {because}");
-            let fix = remedy(input, requirement.cuda_floor(), set);
+            let fix = match requirement.cuda_floor().and_then(releases::lowest_driver) {
+                Some(driver) => {
+                    format!("nothing, if it runs; driver {driver} provides what it declares")
+                }
+                None => "nothing, if it runs".into(),
+            };
             return Some(Finding::warn("requirement-relaxed", message).fix(fix));
         }
         Declared::Invalid(text) => Finding::reject(
@@ -88,11 +66,10 @@ pub fn declaration(input: &Input, best: &Assessment<'_>, lifted: bool) -> Option
             let (variable, group) = (&requirement.variable, requirement.first_group());
             let declares = format!("the image declares {group} ({variable})");
             match requirement.cuda_floor().filter(|floor| *floor > set.provides()) {
-                Some(floor) => Finding::reject(
-                    "requirement-unmet",
-                    format!("{declares}, but the best on this node is {set}"),
-                )
-                .fix(remedy(input, Some(floor), set)),
+                Some(floor) => {
+                    let message = format!("{declares}, but the best on this node is {set}");
+                    remedy.add_to(Finding::reject("requirement-unmet", message), Some(floor), true)
+                }
                 None => {
                     let gpu = input.gpus().find(|candidate| Some(candidate.index) == *gpu);
                     let gpu = gpu
@@ -117,7 +94,7 @@ pub fn declaration(input: &Input, best: &Assessment<'_>, lifted: bool) -> Option
 }
 
 /// Needs that could not be read.
-pub fn unknowns(input: &Input, work: &[Workload<'_>]) -> Vec<Finding> {
+pub fn unknowns(input: &Input) -> Vec<Finding> {
     let image = &input.image;
     let mut findings = Vec::new();
     if let Some((first, rest)) = image.gaps.split_first() {
@@ -128,15 +105,12 @@ pub fn unknowns(input: &Input, work: &[Workload<'_>]) -> Vec<Finding> {
                 .details(rest.iter().cloned()),
         );
     }
-    if let Some(script) =
-        image.program.as_ref().filter(|program| program.kind == ProgramKind::Script)
-    {
-        // With a declaration or a framework to go by, or no CUDA at all, there is little to fear.
+    if let Some(reason) = &image.launch.reason {
+        // With a declaration or code to go by, or no CUDA at all, there is little to fear.
         let declares = input.env("NVIDIA_REQUIRE_CUDA").or(input.env("CUDA_VERSION")).is_some();
-        let blind = !declares && work.is_empty() && !image.toolkit.is_empty();
+        let blind = !declares && image.may_run().next().is_none() && !image.toolkit.is_empty();
         let severity = if blind { Severity::Warn } else { Severity::Info };
-        let message =
-            format!("the entry point runs under {}, so what it needs is not known", script.path);
+        let message = format!("what the container will run is not known: {reason}");
         findings.push(Finding::new(severity, "needs-unknown", message).fix(
             "declare the need in NVIDIA_REQUIRE_CUDA, or make the program itself the entry point",
         ));

@@ -1,6 +1,8 @@
 //! Makes toolkit libraries that are in the image, and that nothing can find, findable.
 
-mod shared;
+mod copies;
+mod folders;
+mod loads;
 mod statics;
 
 use cudagate_sdk::wants::{Grant, Wants};
@@ -25,9 +27,10 @@ impl Default for Settings {
 
 fn decide(input: &Input, settings: &Settings) -> Decision {
     let mut decision = Decision::allow();
-    shared::unfindable(input, settings, &mut decision);
-    decision.findings.extend(shared::mixed(input));
-    decision.findings.extend(shared::absent(input));
+    folders::unfindable(input, settings, &mut decision);
+    decision.findings.extend(loads::mixed(input));
+    decision.findings.extend(loads::too_old(input));
+    decision.findings.extend(loads::absent(input));
     statics::device_runtime(input, settings, &mut decision);
     decision
 }

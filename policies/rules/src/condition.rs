@@ -1,9 +1,10 @@
 //! What a rule matches on.
 
 use crate::range::{Bytes, Range};
-use cudagate_sdk::cuda::workloads;
+
 use cudagate_sdk::{
-    Brand, ComputeCapability, CudaVersion, Gpu, Input, Pattern, Version, ask, file_name, require,
+    Brand, Component, ComputeCapability, CudaVersion, Gpu, Input, Package, Pattern, Reach, Version,
+    ask, file_name, require,
 };
 use std::collections::BTreeMap;
 
@@ -13,7 +14,7 @@ use std::collections::BTreeMap;
 pub struct Condition {
     /// The image's name, as the engine gives it.
     image: Vec<Pattern>,
-    /// The entry point's path or file name.
+    /// The path or file name of the entry point, or of a program that it may run.
     program: Vec<Pattern>,
     pub annotation: BTreeMap<String, Pattern>,
     pub env: BTreeMap<String, Pattern>,
@@ -31,6 +32,12 @@ pub struct Condition {
     has_library: Vec<Pattern>,
     /// A Python framework, as `torch` or `torch 2.1.*`.
     has_framework: Vec<Pattern>,
+    /// An installed package, as `vllm` or `vllm 0.11.*`.
+    has_package: Vec<Pattern>,
+    /// GPU code that may run: a package as above, or a file's path or name.
+    may_run: Vec<Pattern>,
+    /// The same, for code that is certain to run.
+    will_run: Vec<Pattern>,
 }
 
 fn any<T>(items: &[T], test: impl FnMut(&T) -> bool) -> bool {
@@ -44,8 +51,13 @@ fn all_present(wanted: &BTreeMap<String, Pattern>, actual: &BTreeMap<String, Str
 impl Condition {
     pub fn matches(&self, input: &Input) -> bool {
         let (container, image) = (&input.container, &input.image);
-        let programs =
-            || container.program.iter().chain(image.program.iter().map(|program| &program.path));
+        let programs = || {
+            container
+                .program
+                .iter()
+                .chain(image.program.iter().map(|program| &program.path))
+                .chain(&image.launch.programs)
+        };
         any(&self.image, |pattern| {
             container.image.as_ref().is_some_and(|name| pattern.matches(name))
         }) && any(&self.program, |pattern| {
@@ -71,6 +83,17 @@ impl Condition {
                         || pattern.matches_ignoring_case(&full)
                 })
             })
+            && any(&self.has_package, |pattern| {
+                image.packages.iter().any(|package| is_package(pattern, package))
+            })
+            && any(&self.may_run, |pattern| {
+                image.may_run().any(|component| is_component(pattern, component))
+            })
+            && any(&self.will_run, |pattern| {
+                image.may_run().any(|component| {
+                    component.reach == Reach::Certain && is_component(pattern, component)
+                })
+            })
             && any(&self.has_file, |path| ask::exists(path))
     }
 
@@ -91,10 +114,25 @@ impl Condition {
     }
 }
 
+fn is_package(pattern: &Pattern, package: &Package) -> bool {
+    pattern.matches_ignoring_case(&package.name)
+        || pattern.matches_ignoring_case(&package.to_string())
+}
+
+fn is_component(pattern: &Pattern, component: &Component) -> bool {
+    let mut paths = component.objects.iter().map(|object| &object.path);
+    component.package.iter().any(|package| is_package(pattern, package))
+        || paths.any(|path| pattern.matches(path) || pattern.matches(file_name(path)))
+}
+
 fn has_library(input: &Input, pattern: &Pattern) -> bool {
     let libraries = input.image.toolkit.iter().flat_map(|dir| &dir.libraries);
     let held = libraries.flat_map(|library| [Some(&library.name), library.target.as_ref()]);
-    let links = input.image.objects().flat_map(|object| &object.links);
+    let links = input
+        .image
+        .may_run()
+        .flat_map(|component| &component.objects)
+        .flat_map(|object| &object.links);
     let linked = links.map(|link| link.found.as_ref().map(|found| &found.path));
     held.chain(linked).flatten().any(|name| pattern.matches(file_name(name)))
 }
@@ -103,9 +141,12 @@ fn has_library(input: &Input, pattern: &Pattern) -> bool {
 fn cuda_versions(input: &Input) -> Vec<CudaVersion> {
     let requirements = require::collect(&input.container.env).unwrap_or_default();
     let declared = requirements.iter().filter_map(require::Requirement::cuda_floor).max();
-    let used: Vec<_> = (workloads(&input.image).iter())
-        .filter_map(|workload| workload.runtime())
-        .map(|(major, _)| {
+    let used: Vec<_> = input
+        .image
+        .may_run()
+        .filter(|component| component.computes())
+        .flat_map(Component::majors)
+        .map(|major| {
             declared.filter(|cuda| cuda.major == major).unwrap_or(CudaVersion::new(major, 0))
         })
         .collect();

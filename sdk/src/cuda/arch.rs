@@ -33,6 +33,7 @@ impl Arch {
     pub fn native_runs_on(self, gpu: ComputeCapability) -> bool {
         match self.variant {
             Variant::Specific => self.capability == gpu,
+            _ if is_tegra(self.capability) => self.capability == gpu,
             _ => self.capability.major == gpu.major && self.capability <= gpu,
         }
     }
@@ -43,6 +44,11 @@ impl Arch {
             _ => self.capability <= gpu,
         }
     }
+}
+
+/// Code for a Jetson's GPU runs on no other.
+fn is_tegra(capability: ComputeCapability) -> bool {
+    matches!((capability.major, capability.minor), (3 | 6 | 7, 2) | (5, 3) | (8, 7))
 }
 
 impl FromStr for Arch {
@@ -154,6 +160,7 @@ mod tests {
         assert_eq!(runs("sm_80", "8.9"), (true, true));
         assert_eq!(runs("sm_86", "8.0"), (false, false));
         assert_eq!(runs("sm_80", "9.0"), (false, true));
+        assert_eq!(runs("sm_87", "8.9"), (false, true));
         assert_eq!(runs("sm_90a", "9.0"), (true, true));
         assert_eq!(runs("sm_100a", "10.3"), (false, false));
         assert_eq!(runs("sm_100f", "10.3"), (true, true));

@@ -1,20 +1,10 @@
 //! Whether a forward-compatibility set works on a host.
 
-use crate::{Brand, DriverSet, Gpu, Host, Source};
+use super::data::{next, rows};
+use super::releases;
+use crate::{Brand, CudaVersion, DriverSet, Gpu, Host, Source, Version};
 
-/// The host branches of the packages, for a libcuda that carries no note.
-const BRANCHES: [((u32, u32), &[u32]); 8] = [
-    ((11, 8), &[450, 470, 510, 515]),
-    ((12, 2), &[470, 525]),
-    ((12, 4), &[470, 525, 535]),
-    ((12, 8), &[470, 535, 550, 560, 565]),
-    ((12, 9), &[535, 550, 560, 565, 570, 575]),
-    ((13, 0), &[535, 550, 565, 570, 575, 580]),
-    ((13, 1), &[535, 550, 570, 575, 580, 590]),
-    ((13, 2), &[535, 570, 580, 590, 595]),
-];
-
-/// For a package with neither a note nor a row above. Every row keeps the long-term and
+/// For a package with neither a note nor a row in `cuda.txt`. Every row keeps the long-term and
 /// production branches that were in support when it came out.
 const LONG_LIVED_BRANCHES: [u32; 7] = [418, 450, 470, 525, 535, 550, 580];
 
@@ -25,7 +15,7 @@ const NOT_SUPPORTED_ON_DEVICE: u32 = 804;
 pub fn obstacle<'a>(
     set: &DriverSet,
     host: &Host,
-    mut gpus: impl Iterator<Item = &'a Gpu>,
+    gpus: impl Iterator<Item = &'a Gpu>,
 ) -> Option<String> {
     if set.id.source == Source::Host {
         return None;
@@ -42,8 +32,14 @@ pub fn obstacle<'a>(
     if !supports_branch(set, driver.major()) {
         return Some(format!("it does not support driver branch {}", driver.major()));
     }
-    if let Some(gpu) = gpus.find(|gpu| !supports_brand(set, gpu.brand)) {
-        return Some(format!("it does not work on {gpu}, whose brand is {}", gpu.brand));
+    for gpu in gpus {
+        if !supports_brand(set, gpu.brand) {
+            return Some(format!("it does not work on {gpu}, whose brand is {}", gpu.brand));
+        }
+        // Such a set initialises, and fails at the first kernel.
+        if !releases::supports(&set.version, gpu.compute_capability) {
+            return Some(format!("branch {} does not support {gpu}", set.version.major()));
+        }
     }
     // The trial saw every GPU, so on a mixed node it fails for one that the container lacks.
     let mixed = host.gpus.iter().any(|gpu| !supports_brand(set, gpu.brand));
@@ -55,9 +51,36 @@ fn supports_branch(set: &DriverSet, branch: u32) -> bool {
     if let Some(branches) = set.note.as_ref().and_then(|note| note.branches.as_ref()) {
         return branches.contains(&branch);
     }
-    let cuda = set.provides();
-    let row = BRANCHES.iter().find(|(release, _)| *release == (cuda.major, cuda.minor));
-    row.map_or(&LONG_LIVED_BRANCHES[..], |(_, branches)| branches).contains(&branch)
+    match packages().find(|(cuda, _)| *cuda == set.provides()) {
+        Some((_, branches)) => branches.contains(&branch),
+        None => LONG_LIVED_BRANCHES.contains(&branch),
+    }
+}
+
+/// The known compat packages, each with the host branches that it works on.
+pub fn packages() -> impl Iterator<Item = (CudaVersion, Vec<u32>)> {
+    rows("compat").filter_map(|mut row| {
+        Some((next(&mut row)?, row.filter_map(|branch| branch.parse().ok()).collect()))
+    })
+}
+
+/// The oldest known package that provides `needs` on this driver and these GPUs.
+pub fn package_for<'a>(
+    needs: CudaVersion,
+    driver: &Version,
+    gpus: impl Iterator<Item = &'a Gpu> + Clone,
+) -> Option<CudaVersion> {
+    let serves = |(cuda, branches): &(CudaVersion, Vec<u32>)| {
+        let suits = |own: Version| {
+            gpus.clone().all(|gpu| {
+                !gpu.brand.is_consumer() && releases::supports(&own, gpu.compute_capability)
+            })
+        };
+        *cuda >= needs
+            && branches.contains(&driver.major())
+            && releases::lowest_driver(*cuda).is_some_and(suits)
+    };
+    packages().filter(serves).map(|(cuda, _)| cuda).min()
 }
 
 fn supports_brand(set: &DriverSet, brand: Brand) -> bool {

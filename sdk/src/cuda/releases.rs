@@ -1,44 +1,26 @@
 //! Which driver goes with which CUDA release.
 
+use super::data::{next, rows};
 use crate::{ComputeCapability, CudaVersion, PtxVersion, Version};
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
-/// The Linux driver that shipped with each release. 12.7 exists only as a driver.
-const RELEASES: [(u32, u32, &str); 25] = [
-    (10, 0, "410.48"),
-    (10, 1, "418.39"),
-    (10, 2, "440.33"),
-    (11, 0, "450.36.06"),
-    (11, 1, "455.23"),
-    (11, 2, "460.27.03"),
-    (11, 3, "465.19.01"),
-    (11, 4, "470.42.01"),
-    (11, 5, "495.29.05"),
-    (11, 6, "510.39.01"),
-    (11, 7, "515.43.04"),
-    (11, 8, "520.61.05"),
-    (12, 0, "525.60.13"),
-    (12, 1, "530.30.02"),
-    (12, 2, "535.54.03"),
-    (12, 3, "545.23.06"),
-    (12, 4, "550.54.14"),
-    (12, 5, "555.42.02"),
-    (12, 6, "560.28.03"),
-    (12, 7, "565.57.01"),
-    (12, 8, "570.26"),
-    (12, 9, "575.51.03"),
-    (13, 0, "580.65.06"),
-    (13, 1, "590.44.01"),
-    (13, 2, "595.45.04"),
-];
+/// The newest built-in release. A site's rows may go further.
+pub const NEWEST: CudaVersion = CudaVersion::new(13, 5);
 
-/// The newest release in this table.
-pub const NEWEST: CudaVersion = CudaVersion::new(13, 2);
+static RELEASES: LazyLock<Vec<(CudaVersion, Version)>> = LazyLock::new(|| {
+    let mut all = Vec::<(CudaVersion, Version)>::new();
+    for (cuda, driver) in rows("release").filter_map(|mut row| next(&mut row).zip(next(&mut row))) {
+        if let Err(place) = all.binary_search_by_key(&cuda, |(known, _)| *known) {
+            all.insert(place, (cuda, driver));
+        }
+    }
+    all
+});
 
 /// Every known release with its first driver, oldest first.
 pub fn all() -> impl DoubleEndedIterator<Item = (CudaVersion, Version)> {
-    RELEASES.iter().map(|&(major, minor, driver)| {
-        (CudaVersion::new(major, minor), driver.parse().unwrap_or_default())
-    })
+    RELEASES.iter().cloned()
 }
 
 /// The CUDA version of a driver's branch. For a branch newer than the table, a lower bound.
@@ -71,11 +53,23 @@ pub fn cuda_of_ptx(isa: PtxVersion) -> CudaVersion {
 
 /// The oldest GPU that a major release's runtime supports.
 pub fn oldest_gpu(cuda_major: u32) -> ComputeCapability {
-    match cuda_major {
-        ..=11 => ComputeCapability::new(3, 0),
-        12 => ComputeCapability::new(5, 0),
-        _ => ComputeCapability::new(7, 5),
-    }
+    let known = rows("toolkit").filter_map(|mut row| next::<u32>(&mut row).zip(next(&mut row)));
+    let oldest = known.filter(|(major, _)| *major <= cuda_major).map(|(_, oldest)| oldest).max();
+    oldest.unwrap_or(ComputeCapability::new(3, 0))
+}
+
+/// The driver branches that support a GPU, if it is known.
+pub fn branches(gpu: ComputeCapability) -> Option<RangeInclusive<u32>> {
+    rows("architecture").find_map(|mut row| {
+        let (from, to): (ComputeCapability, _) = (next(&mut row)?, next(&mut row)?);
+        let branches = next(&mut row)?..=next(&mut row).unwrap_or(u32::MAX);
+        (from..=to).contains(&gpu).then_some(branches)
+    })
+}
+
+/// False only if the driver's branch is known not to support the GPU.
+pub fn supports(driver: &Version, gpu: ComputeCapability) -> bool {
+    branches(gpu).is_none_or(|branches| branches.contains(&driver.major()))
 }
 
 #[cfg(test)]
@@ -96,5 +90,15 @@ mod tests {
         assert_eq!(cuda_of_driver(&"550.40.07".parse().unwrap()).to_string(), "12.4");
         assert_eq!(lowest_driver(CudaVersion::new(13, 0)).unwrap().as_str(), "580.65.06");
         assert_eq!(lowest_driver(CudaVersion::new(14, 0)), None);
+    }
+
+    #[test]
+    fn branches_gain_and_lose_gpus() {
+        let supported =
+            |driver: &str, gpu: &str| supports(&driver.parse().unwrap(), gpu.parse().unwrap());
+        assert!(supported("580.95.05", "7.0") && !supported("590.44.01", "7.0"));
+        assert!(supported("570.26", "12.0") && !supported("565.57.01", "12.0"));
+        assert!(supported("470.42.01", "14.0"));
+        assert_eq!(all().next_back().unwrap().0, NEWEST);
     }
 }

@@ -1,6 +1,8 @@
-//! The CUDA code in an image, grouped by how sure it is that the container will run it.
+//! The entry point and the well-known Python frameworks. [`Image::may_run`] has all the code.
 
-use crate::{CudaVersion, Framework, Image, Object, ProgramKind, Role, file_name};
+use super::data::soname_major;
+use super::evidence::{built_with, major_in_package_name};
+use crate::{Framework, Image, Object, ProgramKind, Role, file_name};
 
 /// The native program or one Python framework.
 #[derive(Debug, Clone)]
@@ -75,27 +77,9 @@ impl<'a> Workload<'a> {
         });
         let named = self.framework.and_then(|framework| {
             let distribution = framework.distribution.as_ref()?;
-            let (_, rest) = distribution.split_once("_cuda").or(distribution.split_once("_cu"))?;
-            Some((rest.get(..2)?.parse().ok()?, format!("is installed as {distribution}")))
+            Some((major_in_package_name(distribution)?, format!("is installed as {distribution}")))
         });
         // Of equal majors the last is taken, and a soname is the plainest evidence.
         built.chain(named).chain(linked).max_by_key(|(major, _)| *major)
     }
-}
-
-/// The toolkit behind a statically linked runtime. With neither a cubin's note nor PTX it is
-/// unknown.
-fn built_with(object: &Object) -> Option<CudaVersion> {
-    let code = object.code.as_ref()?;
-    let ptx = code.ptx.iter().map(|ptx| super::releases::cuda_of_ptx(ptx.isa)).max();
-    code.toolkit.max(ptx)
-}
-
-/// The CUDA major in a soname. cuFFT, cuSOLVER, cuSPARSE, cuRAND and cuDNN count on their own.
-fn soname_major(soname: &str) -> Option<u32> {
-    const IN_STEP: [&str; 7] =
-        ["libcudart", "libnvrtc", "libnvJitLink", "libcublas", "libnpp", "libnvjpeg", "libcupti"];
-    let (stem, version) = soname.split_once(".so.")?;
-    let in_step = IN_STEP.iter().any(|name| stem.starts_with(name)) && stem != "libnvjpeg2k";
-    version.split('.').next()?.parse().ok().filter(|_| in_step)
 }

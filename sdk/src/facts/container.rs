@@ -88,7 +88,8 @@ const SHELL_HELPERS: [&str; 22] = [
 ];
 
 impl Container {
-    /// Whether the container is there to run CUDA, and not to look at or mend the node.
+    /// Whether the names of its commands are other than those of the tools that mend a node.
+    /// [`Input::needs_working_gpu`](crate::Input::needs_working_gpu) goes by the code instead.
     pub fn computes(&self) -> bool {
         let program = self.program.as_deref().map_or("", super::file_name);
         let commands = self.commands.iter().map(String::as_str);

@@ -1,5 +1,5 @@
 use crate::cuda::Arch;
-use crate::{CudaVersion, List, PtxVersion, Version};
+use crate::{Component, CudaVersion, Launch, List, Package, PtxVersion, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -9,13 +9,19 @@ use std::fmt;
 #[serde(default)]
 pub struct Image {
     pub libc: Libc,
+    pub launch: Launch,
     pub program: Option<Program>,
+    /// The well-known frameworks. `components` has every package with GPU code.
     pub python: List<PythonEnv>,
     /// Files with a driver library's name, wherever a loader or a start-up script could find one.
     pub driver_files: Vec<DriverFile>,
     /// What the loader would open for each driver library if nothing were repaired.
     pub driver_loads: Vec<Link>,
     pub toolkit: List<ToolkitDir>,
+    /// All the GPU code and all the ties to the driver and the toolkit, but for the toolkit's own.
+    pub components: List<Component>,
+    /// Every Python and conda package, and the system packages that own GPU files.
+    pub packages: List<Package>,
     /// What could not be inspected, and why.
     pub gaps: Vec<String>,
 }
@@ -64,6 +70,12 @@ pub struct Object {
     /// Its `DT_NEEDED` entries that name driver or toolkit libraries.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub links: Vec<Link>,
+    /// The driver and toolkit libraries whose names it holds, to open them at run time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub opens: Vec<Link>,
+    /// The release of the NVRTC that it takes PTX from, which the driver must then compile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nvrtc_ptx: Option<CudaVersion>,
     #[serde(skip_serializing_if = "Imports::is_empty")]
     pub imports: Imports,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,6 +115,11 @@ impl Imports {
     pub fn is_empty(&self) -> bool {
         self.all().next().is_none()
     }
+
+    /// A symbol's name without the suffix for per-thread default streams.
+    pub fn without_stream_suffix(symbol: &str) -> &str {
+        symbol.strip_suffix("_ptsz").or(symbol.strip_suffix("_ptds")).unwrap_or(symbol)
+    }
 }
 
 /// The union of all the fatbins in a file.
@@ -115,6 +132,9 @@ pub struct GpuCode {
     pub toolkit: Option<CudaVersion>,
     /// True if some of it could not be read: a newer format, damage, or the end of the budget.
     pub partial: bool,
+    /// True if most of it is packed with Zstandard, as `-compress-mode=size` does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub zstd: bool,
 }
 
 #[derive(
@@ -133,6 +153,12 @@ pub struct Link {
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found: Option<Found>,
+    /// The copy that the file's own search path leads to, if another is found first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hides: Option<String>,
+    /// The symbols that the file imports from a toolkit library, and the found copy lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lacks: Vec<String>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -239,6 +265,9 @@ pub struct ToolkitDir {
     pub home: String,
     /// True if it belongs to a Python environment that is not the active one.
     pub inactive: bool,
+    /// The CUDA major of the package that installed it, where that tells.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cuda_major: Option<u32>,
     pub libraries: Vec<ToolkitLibrary>,
     /// Static libraries and libdevice, by file name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -255,6 +284,8 @@ pub enum Layout {
     Wheel,
     Conda,
     System,
+    /// Inside another package, for that package's own use.
+    Bundled,
     #[default]
     #[serde(other)]
     Unknown,
@@ -268,6 +299,9 @@ pub struct ToolkitLibrary {
     /// The file that the name leads to, if it is a link. Its name often has the full version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
+    /// From the file's name, or else from its package.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
     /// What `dlopen` of the bare name gives, which may be a copy elsewhere.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found: Option<Found>,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 
-/// A `Vec` that a policy fetches only if it looks at it. Two such lists are most of the input.
+/// A `Vec` that a policy fetches only if it looks at it. Such lists are most of the input.
 #[derive(Clone)]
 pub struct List<T> {
     fetch: fn() -> Vec<T>,

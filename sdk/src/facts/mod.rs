@@ -5,6 +5,7 @@
 //! compiled policy outlives upgrades.
 
 mod brand;
+mod component;
 mod container;
 mod driver_set;
 mod host;
@@ -12,6 +13,7 @@ mod image;
 mod list;
 
 pub use brand::*;
+pub use component::*;
 pub use container::*;
 pub use driver_set::*;
 pub use host::*;
@@ -37,6 +39,9 @@ pub struct Input {
     /// The NVML symbols that the image imports and the host's NVML does not export. Absent for
     /// a described host.
     pub nvml_lacks: Option<Vec<String>>,
+    /// The site's additions to [what is known of CUDA](crate::cuda::data), a row on each line.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub cuda_data: String,
     pub earlier: Earlier,
 }
 
@@ -67,16 +72,35 @@ impl Input {
         self.host.gpus.iter().filter(|gpu| self.container.gpus.contains(&gpu.index))
     }
 
-    /// Whether the container is useless on a broken node. A privileged one with no CUDA code is
-    /// taken for a node tool, whatever script starts it.
+    /// Whether the container is useless on a broken node, going by the code that it may run.
     pub fn needs_working_gpu(&self) -> bool {
         let no_gpu_asked = self.container.gpus.is_empty()
             && self
                 .env("NVIDIA_VISIBLE_DEVICES")
                 .is_some_and(|list| list.eq_ignore_ascii_case("none"));
-        let administers =
-            || self.container.privileged && crate::cuda::workloads(&self.image).is_empty();
-        self.container.computes() && !no_gpu_asked && !administers()
+        let image = &self.image;
+        // Monitors are built on NVML, and open libcuda only to ask it about the node.
+        let calls_cuda = |component: &Component| {
+            let uses = |prefix| component.objects.iter().any(|object| object.uses(prefix));
+            let mut imports = component.objects.iter().flat_map(|object| object.imports.all());
+            let is_monitor = imports.any(|name| name.starts_with("nvml"))
+                || (self.container.privileged && uses("libnvidia-ml.so"));
+            component.computes() || (uses("libcuda.so") && !is_monitor)
+        };
+        let has_work =
+            || image.may_run().any(|component| !component.optional && calls_cuda(component));
+        let computes = || match image.launch.kind {
+            LaunchKind::Closed => {
+                has_work() || (image.launch.opens_any && self.container.computes())
+            }
+            LaunchKind::Python => {
+                has_work() || image.frameworks().any(|framework| framework.objects.is_empty())
+            }
+            // Anything may run, unless all that does is a loop around `nvidia-smi` or its kin. A
+            // privileged container with no CUDA code is there to mend the node.
+            _ => self.container.computes() && (!self.container.privileged || has_work()),
+        };
+        self.container.capabilities.contains(&Capability::Compute) && !no_gpu_asked && computes()
     }
 
     /// A variable of the container, if it is set and on the allow-list.

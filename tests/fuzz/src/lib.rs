@@ -16,6 +16,8 @@ pub const ALL: &[(&str, Property)] = &[
     ("requirement", requirement),
     ("decision", decision),
     ("layer", layer),
+    ("script", script),
+    ("python", python),
 ];
 
 /// Whatever can be read can be written, and reads back as the same entries and the added one.
@@ -36,6 +38,9 @@ pub fn elf(bytes: &[u8]) {
     let json = serde_json::to_string(&cudagate_formats::elf::read(&bytes)).unwrap();
     assert!(json.len() < 4 << 20);
     serde_json::from_str::<cudagate_formats::elf::Content>(&json).unwrap();
+    cudagate_formats::elf::toolkit_symbols(&bytes);
+    let names = cudagate_formats::elf::library_names(&bytes, 0..bytes.len() as u64);
+    assert!(names.iter().all(|name| name.contains(".so")));
 }
 
 /// The walk ends, and a policy can read its result.
@@ -89,4 +94,37 @@ pub fn layer(bytes: &[u8]) {
         _ = archive::layer::unpack(std::io::Read::take(stream, 16 << 20), &rootfs);
     }
     assert_eq!(scratch.path().read_dir().unwrap().count(), 1);
+}
+
+/// Following a script ends, and leads only to programs that the image has.
+pub fn script(bytes: &[u8]) {
+    use cudagate_image::{ImageRoot, Limits, Process, Reader, launch, tree::MemoryTree};
+    let mut tree = MemoryTree::default();
+    for path in ["/s", "/etc/supervisord.conf", "/bin/a"] {
+        tree.add_file(&cudagate_formats::ImagePath::new(path), bytes).unwrap();
+    }
+    let reader = Reader::new(
+        ImageRoot::new(std::rc::Rc::new(tree), Limits::default()),
+        Platform::NATIVE,
+        Default::default(),
+    );
+    for command in ["bash /s a b", "supervisord"] {
+        let process =
+            Process { args: command.split(' ').map(str::to_owned).collect(), ..Process::default() };
+        assert!(
+            launch::follow(&reader, &process)
+                .runs
+                .iter()
+                .all(|run| run.executable.size() == bytes.len() as u64)
+        );
+    }
+}
+
+/// Each import is a word of the source.
+pub fn python(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    for import in cudagate_formats::python::read(&text).imports {
+        assert!(!import.module.is_empty() && !import.module.contains(char::is_whitespace));
+    }
+    cudagate_formats::python::requirements(&text).for_each(drop);
 }

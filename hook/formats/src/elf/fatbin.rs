@@ -117,6 +117,8 @@ struct Scan {
     /// The smallest cubin of the newest format, which is the one most likely to name its toolkit.
     sample: Option<CodeHeader>,
     unknown_kind: bool,
+    /// How many more entries are packed with Zstandard than not.
+    zstd_lead: i64,
 }
 
 impl Scan {
@@ -155,6 +157,7 @@ impl Scan {
     }
 
     fn add(&mut self, entry: CodeHeader) {
+        self.zstd_lead += if entry.flags & FLAG_ZSTD != 0 { 1 } else { -1 };
         match entry.kind {
             KIND_PTX => {
                 _ = self.ptx.insert(Ptx {
@@ -189,6 +192,7 @@ pub fn read(
         native: scan.native.into_iter().collect(),
         ptx: scan.ptx.into_iter().collect(),
         partial: !finished || scan.unknown_kind,
+        zstd: scan.zstd_lead > 0,
     };
-    (code != GpuCode::default()).then_some(code)
+    (code.partial || !code.native.is_empty() || !code.ptx.is_empty()).then_some(code)
 }

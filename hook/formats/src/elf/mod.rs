@@ -6,11 +6,13 @@
 mod bytes;
 mod dynamic;
 pub mod fatbin;
+mod names;
 mod note;
 mod symbols;
 
 pub use bytes::Bytes;
-pub use symbols::Symbols;
+pub use names::library_names;
+pub use symbols::{Symbols, ToolkitSymbols};
 
 use cudagate_sdk::{CompatNote, Imports};
 use object::LittleEndian;
@@ -48,6 +50,12 @@ pub struct Elf {
     pub note: Option<CompatNote>,
     /// Where `.nv_fatbin` is in the file.
     pub fatbins: Option<Range<u64>>,
+    /// And `.rodata`.
+    pub constants: Option<Range<u64>>,
+    /// Whether it is known not to call `dlopen`.
+    pub opens_nothing: bool,
+    /// Whether it is known not to start other programs.
+    pub spawns_nothing: bool,
 }
 
 impl Content {
@@ -60,6 +68,25 @@ impl Content {
 }
 
 pub fn read(file: &impl Bytes) -> Content {
+    read_with(file, |dynamic, table, elf| _ = symbols::read(file, dynamic, table, elf))
+}
+
+/// Leaves out the symbols, so that it takes a few pages of any file.
+pub fn read_headers(file: &impl Bytes) -> Content {
+    read_with(file, |_, _, _| {})
+}
+
+pub fn toolkit_symbols(file: &impl Bytes) -> ToolkitSymbols {
+    let mut found = None;
+    read_with(file, |dynamic, table, _| found = symbols::of_toolkit(file, dynamic, table));
+    found.unwrap_or_default()
+}
+
+/// `symbols` gets the place of `.dynsym`.
+fn read_with(
+    file: &impl Bytes,
+    symbols: impl FnOnce(&dynamic::Dynamic<'_>, Option<Range<u64>>, &mut Elf),
+) -> Content {
     let Some(&[header]) = file.records::<FileHeader64<LittleEndian>>(0, 1, 64).as_deref() else {
         return Content::Invalid;
     };
@@ -84,11 +111,19 @@ pub fn read(file: &impl Bytes) -> Content {
         machine: header.e_machine.get(LE),
         interpreter: interpreter.map(|segment| string(&file.up_to(segment.p_offset.get(LE), 256))),
         fatbins: sections.named(b".nv_fatbin"),
+        constants: sections.named(b".rodata"),
         ..Elf::default()
     };
     if let Some(dynamic) = dynamic::Dynamic::read(file, &segments) {
         dynamic.describe(file, &mut elf);
-        symbols::read(file, &dynamic, sections.named(b".dynsym"), &mut elf);
+        symbols(&dynamic, sections.named(b".dynsym"), &mut elf);
+        let has_no_symbols = dynamic.value(elf::DT_SYMTAB).is_none();
+        // A static program imports nothing, whatever it does, and Go makes its own system calls.
+        let is_static = elf.needed.is_empty() && header.e_entry.get(LE) != 0;
+        elf.opens_nothing = (elf.opens_nothing || has_no_symbols) && !is_static;
+        elf.spawns_nothing = (elf.spawns_nothing || has_no_symbols)
+            && !is_static
+            && sections.named(b".go.buildinfo").is_none();
     }
     if elf.soname.as_deref().is_some_and(|soname| soname.starts_with("libcuda.so")) {
         let notes = segments.iter().filter(|segment| segment.p_type.get(LE) == elf::PT_NOTE);

@@ -1,4 +1,4 @@
-//! The driver API and NVML symbols that a file imports and exports.
+//! The driver's and the toolkit's symbols that a file imports and exports.
 
 use super::dynamic::Dynamic;
 use super::{Bytes, Elf, LE, until_nul};
@@ -13,7 +13,7 @@ use std::ops::Range;
 const SMALL_TABLE: u64 = 256 << 10;
 const MAX_TABLE: usize = 8 << 20;
 const MAX_NAME: usize = 96;
-const MAX_NAMES_READ_SINGLY: usize = 32_768;
+const MAX_NAMES_READ_SINGLY: u32 = 32_768;
 /// libcuda exports about a quarter of this.
 const MAX_SYMBOLS: usize = 4096;
 
@@ -33,6 +33,15 @@ impl Symbols {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.split_whitespace()
+    }
+
+    fn sorted(mut names: Vec<String>) -> Self {
+        names.sort();
+        Self(names.join(" "))
+    }
 }
 
 /// `cuInit` or `nvmlInit`, but not `cudaMalloc`, nor libcufile's `cuFileRead`.
@@ -44,19 +53,25 @@ fn driver_name(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(name).ok().filter(|name| fits && !name.starts_with("cuFile"))
 }
 
-pub fn read(
+type Symbol = Sym64<LittleEndian>;
+
+fn is_imported(symbol: &Symbol) -> bool {
+    symbol.st_shndx.get(LE) == elf::SHN_UNDEF
+}
+
+/// Shows `visit` each symbol with its index and the bytes from its name on, until it returns `None`.
+/// Of a large table only the imports are shown, and only if `is_worth_it`. Returns whether the
+/// exports were shown too.
+fn walk(
     file: &impl Bytes,
     dynamic: &Dynamic<'_>,
     section: Option<Range<u64>>,
-    elf: &mut Elf,
-) -> Option<()> {
+    is_worth_it: bool,
+    mut visit: impl FnMut(u32, &Symbol, &[u8]) -> Option<()>,
+) -> Option<bool> {
     let (strings, size) = (dynamic.offset(elf::DT_STRTAB)?, dynamic.value(elf::DT_STRSZ)?);
     let table = (size <= SMALL_TABLE).then(|| file.up_to(strings, size as usize));
-    let links_driver = elf
-        .needed
-        .iter()
-        .any(|name| name.starts_with("libcuda.so") || name.starts_with("libnvidia-ml.so"));
-    if table.is_none() && !links_driver {
+    if table.is_none() && !is_worth_it {
         return None;
     }
     let word = |tag, index: u64| {
@@ -72,30 +87,91 @@ pub fn read(
     let symbols =
         file.records::<Sym64<LittleEndian>>(dynamic.offset(elf::DT_SYMTAB)?, count, MAX_TABLE)?;
 
-    let (mut imports, mut exports, mut read_singly) = (Vec::new(), Vec::new(), 0);
     for (index, symbol) in (0..).zip(&symbols) {
-        let (at, imported) = (symbol.st_name.get(LE), symbol.st_shndx.get(LE) == elf::SHN_UNDEF);
-        let name = match &table {
-            Some(table) => table.get(at as usize..).and_then(driver_name).map(str::to_owned),
-            None if imported && read_singly < MAX_NAMES_READ_SINGLY => {
-                read_singly += 1;
-                driver_name(&file.up_to(strings.saturating_add(at.into()), MAX_NAME))
-                    .map(str::to_owned)
+        let at = symbol.st_name.get(LE);
+        match &table {
+            Some(table) => visit(index, symbol, table.get(at as usize..).unwrap_or(&[]))?,
+            None if is_imported(symbol) && index < MAX_NAMES_READ_SINGLY => {
+                visit(index, symbol, &file.up_to(strings.saturating_add(at.into()), MAX_NAME))?
             }
-            None => None,
-        };
-        match name {
-            Some(_) if imports.len() + exports.len() >= MAX_SYMBOLS => return None,
-            Some(name) if imported => {
-                imports.push((index, symbol.st_bind() == elf::STB_WEAK, name))
-            }
-            Some(name) => exports.push(name),
             None => {}
         }
     }
-    exports.sort();
-    elf.exports = (table.is_some() && all.is_some()).then(|| Symbols(exports.join(" ")));
+    Some(table.is_some() && all.is_some())
+}
 
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct ToolkitSymbols {
+    /// Weak ones are left out.
+    pub imports: Symbols,
+    /// Absent if the tables are too large to read.
+    pub exports: Option<Symbols>,
+}
+
+pub fn of_toolkit(
+    file: &impl Bytes,
+    dynamic: &Dynamic<'_>,
+    section: Option<Range<u64>>,
+) -> Option<ToolkitSymbols> {
+    const PREFIXES: [&str; 10] = [
+        "cuda",
+        "cublas",
+        "cudnn",
+        "cufft",
+        "cusolver",
+        "cusparse",
+        "nccl",
+        "nvrtc",
+        "nvJitLink",
+        "__nvJitLink",
+    ];
+    let (mut imports, mut exports) = (Vec::new(), Vec::new());
+    let is_whole = walk(file, dynamic, section, true, |_, symbol, bytes| {
+        if PREFIXES.iter().any(|prefix| bytes.starts_with(prefix.as_bytes())) {
+            let name = super::string(&bytes[..bytes.len().min(MAX_NAME)]);
+            match is_imported(symbol) {
+                true if symbol.st_bind() == elf::STB_WEAK => {}
+                true => imports.push(name),
+                false => exports.push(name),
+            }
+        }
+        (imports.len() + exports.len() < MAX_SYMBOLS).then_some(())
+    })?;
+    Some(ToolkitSymbols {
+        imports: Symbols::sorted(imports),
+        exports: is_whole.then(|| Symbols::sorted(exports)),
+    })
+}
+
+pub fn read(
+    file: &impl Bytes,
+    dynamic: &Dynamic<'_>,
+    section: Option<Range<u64>>,
+    elf: &mut Elf,
+) -> Option<()> {
+    const SPAWNERS: [&[u8]; 6] =
+        [b"execv", b"execl", b"posix_spawn", b"fexecve", b"system\0", b"popen\0"];
+    let links_driver = elf
+        .needed
+        .iter()
+        .any(|name| name.starts_with("libcuda.so") || name.starts_with("libnvidia-ml.so"));
+    let (mut imports, mut exports, mut opens, mut spawns) = (Vec::new(), Vec::new(), false, false);
+    let is_whole = walk(file, dynamic, section, links_driver, |index, symbol, bytes| {
+        match (driver_name(bytes), is_imported(symbol)) {
+            (Some(name), true) => {
+                imports.push((index, symbol.st_bind() == elf::STB_WEAK, name.to_owned()))
+            }
+            (Some(name), false) => exports.push(name.to_owned()),
+            (None, true) => {
+                opens |= bytes.starts_with(b"dlopen\0") || bytes.starts_with(b"dlmopen\0");
+                spawns |= SPAWNERS.iter().any(|name| bytes.starts_with(name));
+            }
+            (None, false) => {}
+        }
+        (imports.len() + exports.len() <= MAX_SYMBOLS).then_some(())
+    })?;
+    (elf.opens_nothing, elf.spawns_nothing) = (!opens, !spawns);
+    elf.exports = is_whole.then(|| Symbols::sorted(exports));
     let lazy = if imports.is_empty() { HashSet::new() } else { lazily_bound(file, dynamic) };
     imports.sort_by(|a, b| a.2.cmp(&b.2));
     for (index, weak, name) in imports {

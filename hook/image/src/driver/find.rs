@@ -4,7 +4,7 @@ use super::DriverName;
 use crate::Process;
 use crate::loader::{Loader, add};
 use crate::root::{Folder, ImageFile};
-use crate::toolkit::{self, Home};
+use crate::toolkit::{self, HomePath};
 use cudagate_formats::elf::Content;
 use cudagate_formats::{ImagePath, catalog};
 use cudagate_sdk::{DriverFileKind, Layout};
@@ -14,15 +14,26 @@ const MAX_NAMES: usize = 512;
 /// A real libcuda or NVML is several times this.
 const MAX_STUB_SIZE: u64 = 512 << 10;
 
+/// Listing a system folder takes a millisecond, so a few names tell whether it is worth it.
+const SIGNS: [&str; 5] =
+    [catalog::LIBCUDA, "libcuda.so", catalog::NVML, catalog::JIT, "libnvidia-nvvm.so.4"];
+
+pub fn has_signs(root: &crate::ImageRoot, folder: &Rc<Folder>) -> bool {
+    SIGNS.iter().any(|name| root.file_in(folder, name).is_some())
+}
+
 /// Looks wherever the loader, a later `ldconfig` or a start-up script could find a driver library.
 pub fn names(
     loader: &Loader,
     process: &Process,
-    homes: &[Home],
+    homes: &[HomePath],
     mounts: &[ImagePath],
 ) -> Vec<DriverName> {
     let root = &loader.reader.root;
-    let mut to_list = compat_folders(loader, process, homes);
+    let homes = homes.iter().filter(|HomePath(_, layout)| *layout != Layout::Wheel);
+    let homes: Vec<_> =
+        homes.filter_map(|HomePath(path, _)| root.folder(path.as_bytes())).collect();
+    let mut to_list = compat_folders(loader, process, &homes);
     let mut to_probe = loader.searched();
     let announced = process
         .env
@@ -36,23 +47,18 @@ pub fn names(
         .filter_map(|path| root.folder(path.as_bytes()))
         .for_each(|folder| add(&mut to_probe, folder));
 
-    for home in homes.iter().filter(|home| home.layout != Layout::Wheel) {
+    for home in &homes {
         let stubs = toolkit::library_folders(loader.reader.platform)
             .into_iter()
-            .filter_map(|lib| root.folder_in(&home.folder, format!("{lib}/stubs")));
+            .filter_map(|lib| root.folder_in(home, format!("{lib}/stubs")));
         stubs.for_each(|folder| add(&mut to_probe, folder));
     }
 
-    // Listing a system folder takes a millisecond, so a few names tell whether it is worth it.
-    let signs =
-        [catalog::LIBCUDA, "libcuda.so", catalog::NVML, catalog::JIT, "libnvidia-nvvm.so.4"]
-            .map(String::from);
-    for folder in to_probe
+    let signs = SIGNS.map(String::from);
+    to_probe
         .into_iter()
-        .filter(|folder| signs.iter().any(|name| root.file_in(folder, name).is_some()))
-    {
-        add(&mut to_list, folder);
-    }
+        .filter(|folder| has_signs(root, folder))
+        .for_each(|folder| add(&mut to_list, folder));
     let cached = loader.conf.cache.entries().filter(|entry| {
         entry.is_for(loader.reader.platform)
             && str::from_utf8(entry.name).is_ok_and(catalog::is_driver_library)
@@ -115,11 +121,11 @@ pub fn names(
 }
 
 /// `compat` under each toolkit, and its subfolders: NGC keeps the files in `compat/lib.real`.
-fn compat_folders(loader: &Loader, process: &Process, homes: &[Home]) -> Vec<Rc<Folder>> {
+fn compat_folders(loader: &Loader, process: &Process, homes: &[Rc<Folder>]) -> Vec<Rc<Folder>> {
     let root = &loader.reader.root;
-    let homes = homes.iter().filter(|home| home.layout != Layout::Wheel);
     let tops = homes
-        .flat_map(|home| ["compat", "cuda-compat"].map(|name| root.folder_in(&home.folder, name)));
+        .iter()
+        .flat_map(|home| ["compat", "cuda-compat"].map(|name| root.folder_in(home, name)));
     let named = process.env.get("_CUDA_COMPAT_PATH").into_iter().chain(["/usr/local/cuda-compat"]);
     let mut folders = Vec::new();
     for top in tops.chain(named.map(|path| root.folder(path))).flatten() {

@@ -3,7 +3,7 @@
 mod find;
 mod sets;
 
-pub(crate) use find::names;
+pub(crate) use find::{has_signs, names};
 pub use sets::{HostDriver, ImageSet, files, sets};
 
 use cudagate_formats::ImagePath;

@@ -3,7 +3,7 @@
 mod closure;
 mod search_path;
 
-pub use closure::Loaded;
+pub use closure::{Loaded, Namespace};
 pub use search_path::add;
 
 use super::ldconf::{self, LdConf};
@@ -20,14 +20,14 @@ type Folders = Vec<Rc<Folder>>;
 pub struct Loader {
     pub reader: Rc<Reader>,
     pub libc: Libc,
-    pub conf: LdConf,
+    pub conf: Rc<LdConf>,
     /// The executable, from which `dlopen` of a bare name is modelled.
     pub program: Option<Rc<Object>>,
     pub library_path: Folders,
     pub preloads: Vec<Hit>,
     cwd: Rc<Folder>,
     defaults: Folders,
-    searched: RefCell<Folders>,
+    searched: Rc<RefCell<Folders>>,
 }
 
 /// A loaded file.
@@ -54,7 +54,7 @@ impl Object {
         self.content.elf()
     }
 
-    fn ancestry(&self) -> impl Iterator<Item = &Self> {
+    pub fn ancestry(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |object| object.parent.as_deref())
     }
 }
@@ -67,6 +67,33 @@ impl Hit {
 
 impl Loader {
     pub fn new(reader: Rc<Reader>, process: &Process, executable: Option<Rc<ImageFile>>) -> Self {
+        let conf = LdConf::read(&reader.root, reader.platform).into();
+        Self::with(reader, conf, Rc::default(), process, executable)
+    }
+
+    /// For another program in the same container. What it searches counts as searched by this one.
+    pub fn for_program(&self, process: &Process, executable: Rc<ImageFile>) -> Self {
+        Self::with(
+            self.reader.clone(),
+            self.conf.clone(),
+            self.searched.clone(),
+            process,
+            Some(executable),
+        )
+    }
+
+    /// Counts folders as searched.
+    pub fn note_search_path<'a>(&self, folders: impl Iterator<Item = &'a str>) {
+        self.folders(folders, None);
+    }
+
+    fn with(
+        reader: Rc<Reader>,
+        conf: Rc<LdConf>,
+        searched: Rc<RefCell<Folders>>,
+        process: &Process,
+        executable: Option<Rc<ImageFile>>,
+    ) -> Self {
         let root = &reader.root;
         let content = executable.as_ref().map(|entry| reader.content(entry));
         let is_musl = match content.as_ref().and_then(|content| content.elf()?.interpreter.as_ref())
@@ -84,13 +111,13 @@ impl Loader {
         };
         let mut loader = Self {
             libc: if is_musl { Libc::Musl } else { Libc::Glibc },
-            conf: LdConf::read(root, reader.platform),
+            conf,
             program: None,
             library_path: Vec::new(),
             preloads: Vec::new(),
             cwd: root.folder(&process.cwd).unwrap_or_else(|| root.top().clone()),
             defaults: Vec::new(),
-            searched: RefCell::default(),
+            searched,
             reader: reader.clone(),
         };
         loader.defaults =
@@ -203,6 +230,14 @@ impl Loader {
                 .filter(|hit| uses_defaults || !is_default(hit))
         })
         .or_else(|| uses_defaults.then(|| among(&self.defaults, Route::DefaultFolder))?)
+    }
+
+    /// The copy on the requester's own `DT_RUNPATH`, if `LD_LIBRARY_PATH` put another ahead of it.
+    pub fn hidden_by(&self, hit: &Hit, requester: &Object) -> Option<Hit> {
+        let mut own =
+            requester.runpath.iter().flatten().filter(|_| hit.route == Route::LibraryPath);
+        own.find_map(|folder| self.hit(folder, &hit.name, Route::Runpath))
+            .filter(|own| !Rc::ptr_eq(&own.entry, &hit.entry))
     }
 
     /// What the cache or a default folder gives for a name.

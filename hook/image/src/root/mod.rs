@@ -6,8 +6,10 @@
 
 mod read;
 mod seen;
+mod traces;
 
 pub use seen::{Folder, Found, ImageFile, Miss};
+pub use traces::Trace;
 
 use crate::Error;
 use crate::budget::{Budget, Limits};

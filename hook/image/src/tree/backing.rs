@@ -5,10 +5,13 @@
 //! can where it *is* the filesystem (squashfs, erofs, FUSE, a loop device), so nothing from those
 //! is cached.
 
-use cudagate_system::mounts::{self, MountTable};
+use super::{Layers, LiveTree};
+use cudagate_system::files::Identity;
+use cudagate_system::mounts::{self, MountInfo, MountTable};
 use rustix::fs::{Mode, OFlags};
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 
 const ZFS_SUPER_MAGIC: u32 = 0x2fc1_2fc1;
 const HONEST: [u32; 7] = [
@@ -31,26 +34,62 @@ pub fn of(file: &OwnedFd, table: &MountTable) -> Option<String> {
     }
     let mount = table.find(mounts::mount_id(file)?)?;
     let mut devices = BTreeSet::new();
-    for (key, value) in mount.options.split(',').filter_map(|option| option.split_once('=')) {
-        if matches!(key, "lowerdir" | "lowerdir+" | "datadir+" | "upperdir") {
-            for layer in value.split(':').filter(|layer| !layer.is_empty()) {
-                // With many layers, docker and podman name them relative to their own folder.
-                let path = mount
-                    .point
-                    .ancestors()
-                    .nth(2)
-                    .unwrap_or(&mount.point)
-                    .join(mounts::unescape(layer));
-                if !devices.contains(&rustix::fs::stat(&path).ok()?.st_dev) {
-                    devices.insert(honest_device(
-                        &rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-                            .ok()?,
-                    )?);
-                }
-            }
+    for (_, path) in layer_paths(&mount) {
+        if !devices.contains(&rustix::fs::stat(&path).ok()?.st_dev) {
+            devices.insert(honest_device(
+                &rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?,
+            )?);
         }
     }
     (!devices.is_empty()).then(|| format!("overlay{devices:x?}"))
+}
+
+/// Each folder of an overlay, with the option that names it.
+fn layer_paths<'a>(mount: &'a MountInfo<'_>) -> impl Iterator<Item = (&'a str, PathBuf)> {
+    let options = mount.options.split(',').filter_map(|option| option.split_once('='));
+    // With many layers, docker and podman name them relative to their own folder.
+    let base = mount.point.ancestors().nth(2).unwrap_or(&mount.point);
+    options
+        .filter(|(key, _)| matches!(*key, "lowerdir" | "lowerdir+" | "datadir+" | "upperdir"))
+        .flat_map(move |(key, value)| {
+            value
+                .split(':')
+                .filter(|layer| !layer.is_empty())
+                .map(move |layer| (key, base.join(mounts::unescape(layer))))
+        })
+}
+
+/// The layers of a root that is a whole overlay on honest filesystems.
+pub fn layers(root: &OwnedFd, table: &MountTable) -> Option<Layers> {
+    (mounts::filesystem_type(root)? == OVERLAY).then_some(())?;
+    let id = mounts::mount_id(root)?;
+    let above =
+        rustix::fs::openat(root, "..", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let mount =
+        table.find(id).filter(|mount| mount.is_whole && mounts::mount_id(&above) != Some(id))?;
+    // Files in data-only layers have their names elsewhere, and their contents here.
+    (!mount.options.contains("::") && !mount.options.contains("datadir+")).then_some(())?;
+    let mut layers = Layers::default();
+    for (key, path) in layer_paths(&mount) {
+        let folder = rustix::fs::open(
+            &path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )
+        .ok()?;
+        honest_device(&folder)?;
+        let identity = Identity::from(&rustix::fs::fstat(&folder).ok()?);
+        // docker gives each container a first lower layer of its own, for /etc/hosts and its kin.
+        let is_init =
+            || path.canonicalize().is_ok_and(|real| real.to_string_lossy().ends_with("-init/diff"));
+        let tree = Box::new(LiveTree::at(folder.into()));
+        match key == "upperdir" || (layers.fixed.is_empty() && is_init()) || !identity.has_settled()
+        {
+            true => layers.own.push(tree),
+            false => layers.fixed.push((identity, tree)),
+        }
+    }
+    Some(layers)
 }
 
 fn honest_device(fd: &OwnedFd) -> Option<u64> {

@@ -5,7 +5,7 @@
 //! that are not mounted yet, and in 0.2 a failed look-up overflows the stack on a kernel without
 //! `faccessat2`.
 
-use super::{Contents, FileKind, Inode, Names, Stat, Tree, backing};
+use super::{Contents, FileKind, Hint, Inode, Layers, Listed, Stat, Tree, backing};
 use crate::error::{self, Error};
 use crate::{ImageRoot, Limits};
 use cudagate_formats::ImagePath;
@@ -21,8 +21,8 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::rc::Rc;
 
-/// Further folders are opened for each use, to stay clear of `RLIMIT_NOFILE`.
-const MAX_HELD_FOLDERS: usize = 512;
+/// Beyond this many, all are let go, to stay clear of `RLIMIT_NOFILE`.
+const MAX_HELD_FOLDERS: usize = 256;
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 pub struct LiveTree {
@@ -41,7 +41,7 @@ impl LiveTree {
         Ok(Self::at(top.into()))
     }
 
-    fn at(top: Rc<OwnedFd>) -> Self {
+    pub(super) fn at(top: Rc<OwnedFd>) -> Self {
         Self {
             top,
             held: RefCell::default(),
@@ -86,9 +86,11 @@ impl LiveTree {
         }
         let (parent, flags) = (self.folder_fd(&path.parent())?, FOLDER | OFlags::NOFOLLOW);
         let fd = Rc::new(rustix::fs::openat(&*parent, path.name_os(), flags, Mode::empty())?);
-        if self.held.borrow().len() < MAX_HELD_FOLDERS {
-            self.held.borrow_mut().insert(path.clone(), fd.clone());
+        let mut held = self.held.borrow_mut();
+        if held.len() >= MAX_HELD_FOLDERS {
+            held.retain(|folder, _| path.is_within(folder));
         }
+        held.insert(path.clone(), fd.clone());
         Ok(fd)
     }
 
@@ -156,15 +158,23 @@ impl Tree for LiveTree {
         }
     }
 
-    fn list(&self, folder: &ImagePath, limit: usize) -> Result<Names> {
-        let volumes = self.pending.keys().filter(|path| path.parent() == *folder);
-        let mut listed = Names {
-            names: volumes.map(|path| path.name().to_owned()).collect(),
-            ..Names::default()
-        };
+    fn layers(&self) -> Option<Layers> {
+        backing::layers(&self.top, &self.mounts)
+    }
+
+    fn entries(
+        &self,
+        folder: &ImagePath,
+        limit: usize,
+        visit: &mut dyn FnMut(&str, Hint),
+    ) -> Result<Listed> {
+        self.pending
+            .keys()
+            .filter(|path| path.parent() == *folder)
+            .for_each(|path| visit(path.name(), Hint::Unknown));
         let handle = if_present(self.folder_fd(folder))?;
         let Some(handle) = handle.filter(|handle| !mounts::is_kernel_filesystem(handle)) else {
-            return Ok(listed);
+            return Ok(Listed::Nothing);
         };
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = rustix::fs::openat(&*handle, ".", flags, Mode::empty())?;
@@ -172,12 +182,18 @@ impl Tree for LiveTree {
         let mut entries = RawDir::new(fd, buffer.spare_capacity_mut());
         for _ in 0..limit {
             let Some(entry) = entries.next().transpose()? else {
-                return Ok(Names { is_whole: true, ..listed });
+                return Ok(Listed::All);
             };
             let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
-            listed.names.extend(name.map(str::to_owned));
+            let hint = match entry.file_type() {
+                FileType::Directory => Hint::Folder,
+                FileType::Symlink => Hint::Link,
+                FileType::Unknown => Hint::Unknown,
+                _ => Hint::File,
+            };
+            name.into_iter().for_each(|name| visit(name, hint));
         }
-        Ok(Names { truncated: true, ..listed })
+        Ok(Listed::Part)
     }
 
     /// Opening anything but a regular file could block or act on a device, and the "files" of procfs

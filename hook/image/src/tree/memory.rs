@@ -1,6 +1,6 @@
 //! An image that exists only in memory.
 
-use super::{Contents, FileKind, Inode, Names, Stat, Tree};
+use super::{Contents, FileKind, Hint, Inode, Listed, Stat, Tree};
 use crate::error::{self, Error};
 use cudagate_formats::ImagePath;
 use cudagate_formats::elf::Bytes;
@@ -88,11 +88,15 @@ impl Tree for MemoryTree {
         }))
     }
 
-    fn list(&self, folder: &ImagePath, limit: usize) -> Result<Names> {
-        let mut all = self.names.get(folder).into_iter().flatten().cloned();
-        let names = all.by_ref().take(limit).collect();
-        let truncated = all.next().is_some();
-        Ok(Names { names, truncated, is_whole: !truncated })
+    fn entries(
+        &self,
+        folder: &ImagePath,
+        limit: usize,
+        visit: &mut dyn FnMut(&str, Hint),
+    ) -> Result<Listed> {
+        let mut all = self.names.get(folder).into_iter().flatten();
+        all.by_ref().take(limit).for_each(|name| visit(name, Hint::Unknown));
+        Ok(if all.next().is_some() { Listed::Part } else { Listed::All })
     }
 
     fn open(&self, path: &ImagePath, _: &Stat) -> Result<Option<Box<dyn Contents>>> {

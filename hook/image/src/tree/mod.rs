@@ -18,7 +18,24 @@ pub trait Tree {
     fn look_up(&self, path: &ImagePath) -> Result<Option<Inode>>;
 
     /// Up to `limit` of a folder's names, in any order.
-    fn list(&self, folder: &ImagePath, limit: usize) -> Result<Names>;
+    fn list(&self, folder: &ImagePath, limit: usize) -> Result<Names> {
+        let mut names = Vec::new();
+        let end = self.entries(folder, limit, &mut |name, _| names.push(name.to_owned()))?;
+        Ok(Names { names, truncated: end == Listed::Part, is_whole: end == Listed::All })
+    }
+
+    /// Shows `visit` up to `limit` of a folder's names that are UTF-8, in any order.
+    fn entries(
+        &self,
+        folder: &ImagePath,
+        limit: usize,
+        visit: &mut dyn FnMut(&str, Hint),
+    ) -> Result<Listed>;
+
+    /// The layers that it is made of, if they are known and no image can forge their identity.
+    fn layers(&self) -> Option<Layers> {
+        None
+    }
 
     /// `None` unless it is a regular file, and still the one that `stat` was taken from.
     fn open(&self, path: &ImagePath, stat: &Stat) -> Result<Option<Box<dyn Contents>>>;
@@ -32,6 +49,31 @@ pub trait Tree {
     fn is_in_image(&self, _: &ImagePath, _: &Stat) -> bool {
         true
     }
+}
+
+#[derive(Default)]
+pub struct Layers {
+    /// The image's, which no engine changes once they are made.
+    pub fixed: Vec<(Identity, Box<dyn Tree>)>,
+    /// This container's.
+    pub own: Vec<Box<dyn Tree>>,
+}
+
+/// What a listing says of a name, without a look-up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hint {
+    Folder,
+    File,
+    Link,
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Listed {
+    All,
+    Part,
+    /// The folder is gone, or is not one to read.
+    Nothing,
 }
 
 pub enum Inode {

@@ -68,12 +68,27 @@ pub struct Config {
     pub warn_in_container: bool,
     pub expose_env: Vec<Pattern>,
     pub expose_annotations: Vec<Pattern>,
+    /// Additions to what cudagate knows of CUDA.
+    pub cuda_data: Vec<CudaRow>,
     pub log: LogConfig,
     pub log_level: LogLevel,
     policy: Vec<policy::PolicyTable>,
     /// The bundled and the site's policies, in the order they run.
     #[serde(skip)]
     pub policies: Vec<PolicyConfig>,
+}
+
+/// A row in the form of the SDK's `cuda.txt`.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct CudaRow(String);
+
+impl TryFrom<String> for CudaRow {
+    type Error = cudagate_sdk::ParseError;
+
+    fn try_from(row: String) -> Result<Self, Self::Error> {
+        cudagate_sdk::cuda::data::check_row(&row).map(Self)
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -118,6 +133,7 @@ impl Default for Config {
             warn_in_container: true,
             expose_env: Vec::new(),
             expose_annotations: Vec::new(),
+            cuda_data: Vec::new(),
             log: LogConfig::default(),
             log_level: LogLevel::Off,
             policy: Vec::new(),
@@ -205,6 +221,11 @@ impl ConfigFile {
 }
 
 impl Config {
+    /// The rows of `cuda-data`, one on each line.
+    pub fn cuda_rows(&self) -> String {
+        self.cuda_data.iter().map(|row| format!("{}\n", row.0)).collect()
+    }
+
     /// Relative paths in the document are relative to the folder of `path`.
     pub fn from_document(document: &Document, path: &Path) -> Result<Self> {
         if let Some(format) =

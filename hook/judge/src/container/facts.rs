@@ -120,7 +120,7 @@ impl Container {
             gpus: Vec::new(),
             devices: self.devices.clone(),
             mounts: Vec::new(),
-            commands: cudagate_image::command_names(&self.process),
+            commands: Vec::new(),
             privileged: self.privileged,
             capabilities: capabilities::asked(&self.process.env),
             read_only: self.read_only,

@@ -9,9 +9,8 @@ use std::rc::Rc;
 #[derive(Clone)]
 pub struct Facts {
     json: Rc<str>,
-    /// Where these fields' values are. They come in this order.
-    python: Range<usize>,
-    toolkit: Range<usize>,
+    /// Where the values of the image's long lists are, in the order of [`ImageFields`].
+    lists: [Range<usize>; 4],
     earlier: Range<usize>,
     /// What stands for `earlier`, the only field that changes from policy to policy.
     decided: String,
@@ -29,17 +28,20 @@ struct ImageFields<'a> {
     #[serde(borrow)]
     python: &'a RawValue,
     toolkit: &'a RawValue,
+    components: &'a RawValue,
+    packages: &'a RawValue,
 }
 
 impl Facts {
     pub fn new(input: &Input) -> Self {
         let json: Rc<str> = serde_json::to_string(input).expect("facts serialise").into();
         let Fields { image, earlier } = serde_json::from_str(&json).expect("it was just written");
-        let [python, toolkit, earlier] = [image.python, image.toolkit, earlier].map(|value| {
-            let start = value.get().as_ptr().addr() - json.as_ptr().addr();
-            start..start + value.get().len()
-        });
-        Self { decided: json[earlier.clone()].to_owned(), json, python, toolkit, earlier }
+        let [lists @ .., earlier] =
+            [image.python, image.toolkit, image.components, image.packages, earlier].map(|value| {
+                let start = value.get().as_ptr().addr() - json.as_ptr().addr();
+                start..start + value.get().len()
+            });
+        Self { decided: json[earlier.clone()].to_owned(), json, lists, earlier }
     }
 
     pub fn after(&self, earlier: &Earlier) -> Self {
@@ -49,33 +51,25 @@ impl Facts {
         }
     }
 
-    pub fn python(&self) -> &str {
-        &self.json[self.python.clone()]
-    }
-
-    pub fn toolkit(&self) -> &str {
-        &self.json[self.toolkit.clone()]
+    pub fn list(&self, index: usize) -> &str {
+        &self.json[self.lists[index].clone()]
     }
 
     /// In pieces, so that asking for the length again and again copies nothing.
-    pub fn whole(&self) -> [&str; 7] {
-        self.around(self.python(), self.toolkit())
+    pub fn whole(&self) -> [&str; 3] {
+        [&self.json[..self.earlier.start], &self.decided, &self.json[self.earlier.end..]]
     }
 
-    pub fn brief(&self) -> [&str; 7] {
-        self.around("[]", "[]")
-    }
-
-    fn around<'a>(&'a self, python: &'a str, toolkit: &'a str) -> [&'a str; 7] {
-        [
-            &self.json[..self.python.start],
-            python,
-            &self.json[self.python.end..self.toolkit.start],
-            toolkit,
-            &self.json[self.toolkit.end..self.earlier.start],
-            &self.decided,
-            &self.json[self.earlier.end..],
-        ]
+    pub fn brief(&self) -> Vec<&str> {
+        let (mut pieces, mut from) = (Vec::new(), 0);
+        for (place, text) in
+            self.lists.iter().map(|list| (list, "[]")).chain([(&self.earlier, &*self.decided)])
+        {
+            pieces.extend([&self.json[from..place.start], text]);
+            from = place.end;
+        }
+        pieces.push(&self.json[from..]);
+        pieces
     }
 }
 
@@ -91,6 +85,7 @@ mod tests {
         input.container.env.insert("python".into(), r#""toolkit":[],"earlier":{}"#.into());
         input.image.python.push(PythonEnv { prefix: "/é".into(), ..PythonEnv::default() });
         input.image.toolkit.push(ToolkitDir::default());
+        input.image.components.push(Default::default());
         let earlier = Earlier { findings: vec![Finding::warn("a", "b")], actions: Vec::new() };
         let facts = Facts::new(&input).after(&earlier);
         input.earlier = earlier;
@@ -98,8 +93,9 @@ mod tests {
 
         let mut joined: Input = from_str(&facts.brief().concat()).unwrap();
         assert!(joined.image.python.is_empty() && joined.image.toolkit.is_empty());
-        joined.image.python = from_str(facts.python()).unwrap();
-        joined.image.toolkit = from_str(facts.toolkit()).unwrap();
+        joined.image.python = from_str(facts.list(0)).unwrap();
+        joined.image.toolkit = from_str(facts.list(1)).unwrap();
+        joined.image.components = from_str(facts.list(2)).unwrap();
         assert_eq!(joined, input);
     }
 }

@@ -88,8 +88,10 @@ impl State {
             (Some(Message::Answer), _) => &[&self.answer],
             (Some(Message::Input), Some(input)) => &input.whole(),
             (Some(Message::BriefInput), Some(input)) => &input.brief(),
-            (Some(Message::Python), Some(input)) => &[input.python()],
-            (Some(Message::Toolkit), Some(input)) => &[input.toolkit()],
+            (Some(Message::Python), Some(input)) => &[input.list(0)],
+            (Some(Message::Toolkit), Some(input)) => &[input.list(1)],
+            (Some(Message::Components), Some(input)) => &[input.list(2)],
+            (Some(Message::Packages), Some(input)) => &[input.list(3)],
             _ => &[],
         };
         for piece in pieces {

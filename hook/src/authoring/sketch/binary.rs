@@ -34,7 +34,8 @@ impl Details {
             let flags = [(Variant::Specific, 0x10_0000), (Variant::Family, 0x20_0000)]
                 .iter()
                 .find(|(variant, _)| *variant == arch.variant)
-                .map_or(0, |(_, flag)| *flag);
+                .map_or(0, |(_, flag)| *flag)
+                | if self.zstd { 0x8000 } else { 0 };
             let number = u64::from(arch.capability.major) * 10 + u64::from(arch.capability.minor);
             let sizes = [(kind, 2), (0x101, 2), (64, 4), (note.len() as u64, 8), (0, 8)];
             entries.extend(pack(&sizes));
@@ -74,11 +75,13 @@ impl Details {
         let (mut strings, mut symbols, mut calls, mut dynamic) =
             (vec![0], vec![0; 24], Vec::new(), Vec::new());
         let mut intern = |text: &str| append(&mut strings, format!("{text}\0").as_bytes(), 1);
+        let dlopen = Vec::from_iter(self.opens.first().map(|_| "dlopen".to_owned()));
         let groups = [
             (&self.imports, elf::STB_GLOBAL, 0),
             (&self.lazy_imports, elf::STB_GLOBAL, 0),
             (&self.weak_imports, elf::STB_WEAK, 0),
             (&self.exports, elf::STB_GLOBAL, 1),
+            (&dlopen, elf::STB_GLOBAL, 0),
         ];
         for (group, (names, binding, section)) in groups.into_iter().enumerate() {
             for name in names {
@@ -115,6 +118,7 @@ impl Details {
             (".dynsym", symbols),
             (".nv_fatbin", self.fatbin()),
             (".note.cuda.fwd_compatibility", self.note()),
+            (".rodata", self.opens.iter().flat_map(|name| name.bytes().chain([0])).collect()),
         ]
         .map(|(name, bytes)| (intern(name), bytes));
 
@@ -137,7 +141,7 @@ impl Details {
         }
         dynamic.extend(has_symbols.then_some((elf::DT_SYMTAB, offsets[0])));
         dynamic.extend([
-            (elf::DT_STRTAB, offsets[3]),
+            (elf::DT_STRTAB, offsets[4]),
             (elf::DT_STRSZ, strings.len() as u64),
             (elf::DT_JMPREL, append(&mut file, &calls, 8)),
             (elf::DT_PLTRELSZ, calls.len() as u64),
@@ -173,7 +177,7 @@ impl Details {
                 (headers_at, 8),
                 (0, 4),
             ]),
-            pack(&[(64, 2), (56, 2), (2, 2), (64, 2), (5, 2), (4, 2)]),
+            pack(&[(64, 2), (56, 2), (2, 2), (64, 2), (6, 2), (5, 2)]),
             segment(elf::PT_LOAD, 0, file.len()),
             segment(elf::PT_DYNAMIC, dynamic_at, dynamic.len()),
         ];

@@ -40,11 +40,15 @@ pub struct Details {
     weak_imports: Vec<String>,
     /// With none, a compat package is judged by its version.
     exports: Vec<String>,
+    /// Libraries that it opens by name.
+    opens: Vec<String>,
     native: Vec<Arch>,
     ptx: Vec<Arch>,
     ptx_isa: Option<PtxVersion>,
     /// The release that built the native code.
     toolkit: Option<CudaVersion>,
+    /// Marks the code as packed with Zstandard.
+    zstd: bool,
     /// Adds GPU code of a kind that cudagate does not know.
     unreadable_code: bool,
 }

@@ -1,0 +1,117 @@
+//! Shell scripts, as the few forms that decide which programs run.
+
+mod guard;
+mod lower;
+mod word;
+
+use std::rc::Rc;
+
+pub const MAX_SCRIPT: usize = 256 << 10;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Node {
+    Simple {
+        assignments: Vec<Assignment>,
+        words: Vec<Word>,
+    },
+    Sequence(Vec<Node>),
+    /// Each later command runs if the status so far is success (`true`) or failure.
+    AndOr(Box<Node>, Vec<(bool, Node)>),
+    Not(Box<Node>),
+    Pipe(Vec<Node>),
+    Background(Box<Node>),
+    Subshell(Box<Node>),
+    /// Its standard output goes elsewhere: to a file (`true`), or to a descriptor or nowhere.
+    Redirected(Box<Node>, bool),
+    If(Box<Node>, Box<Node>, Option<Box<Node>>),
+    While(Box<Node>, Box<Node>),
+    For(String, Vec<Word>, Box<Node>),
+    Case(Word, Vec<(Vec<Word>, Node)>),
+    Function(String, Rc<Node>),
+    /// One test of `[[ ]]`, with the operator as `test` spells it.
+    Test(String, Vec<Word>),
+    /// It runs no program, and its status is not known.
+    Arithmetic,
+    /// A form that is not modelled.
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Assignment {
+    pub name: String,
+    pub appends: bool,
+    pub is_array: bool,
+    /// One word, unless it is an array.
+    pub values: Vec<Word>,
+}
+
+pub type Word = Vec<Piece>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Piece {
+    pub is_quoted: bool,
+    pub part: Part,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Part {
+    Text(String),
+    Parameter(Parameter, Operation),
+    Command(Node),
+    /// `NAME=VALUE` as an argument, as `export` and `local` take it.
+    Assignment(Assignment),
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Parameter {
+    Named(String),
+    Position(usize),
+    /// `$@`, or all of the named array. `true` for `*`, which joins them.
+    All(Option<String>, bool),
+    Count,
+    Status,
+}
+
+/// The `bool`s say whether an empty value counts as unset, or whether the longest match is taken.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Operation {
+    None,
+    Default(bool, Word),
+    Assign(bool, Word),
+    Alternative(bool, Word),
+    CutPrefix(bool, Word),
+    CutSuffix(bool, Word),
+    Slice(usize, Option<usize>),
+}
+
+/// `None` for text that is no script, or that is too large or too deeply nested to parse safely.
+pub fn parse(text: &str) -> Option<Node> {
+    lower::Lowering::default().script(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_would_take_the_parser_too_long_is_refused() {
+        let nested = |open: &str, close: &str, count| {
+            format!("{}a{}", open.repeat(count), close.repeat(count))
+        };
+        for (open, close) in [
+            ("$(", ")"),
+            ("${a:-", "}"),
+            ("(", ")"),
+            ("{ ", ";}"),
+            ("if ", ";then a;fi"),
+            ("\"$(echo ')' ", ")\""),
+            ("coproc ", ""),
+        ] {
+            assert_eq!(parse(&nested(open, close, 5000)), None, "{open}");
+        }
+        assert_eq!(parse(&format!("[[ {}a ]]", "! ".repeat(9000))), None);
+        assert_eq!(parse("a 99999999999>b"), None);
+        assert!(parse("if a; then for b in fi done; do (c \"$(d \"$(e)\")\"); done; fi").is_some());
+    }
+}

@@ -1,0 +1,343 @@
+//! The components that are Python or conda packages.
+
+use super::imports::Imports;
+use super::{Gatherer, Started, paths_only};
+use crate::ImageFile;
+use crate::loader::{Hit, Namespace};
+use cudagate_formats::{ImagePath, catalog, python};
+use cudagate_sdk::cuda::major_in_package_name;
+use cudagate_sdk::{Component, ComponentKind, Found, Manager, Object, Package, Reach, Role, Route};
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+/// The files of one package.
+pub struct Group {
+    pub name: String,
+    package: Option<Package>,
+    /// The folder that it is imported from, or its conda environment.
+    home: ImagePath,
+    /// The top-level modules that hold its files.
+    pub modules: BTreeSet<String>,
+    files: Vec<Rc<ImageFile>>,
+}
+
+/// A component with a main library, as the packages that build on it see it.
+struct Base {
+    name: String,
+    home: ImagePath,
+    namespace: Namespace,
+    files: BTreeSet<String>,
+}
+
+impl Gatherer<'_> {
+    /// Sorts files into packages. Those that are left over are returned too.
+    pub(super) fn group(&self, files: Vec<Rc<ImageFile>>) -> (Vec<Group>, Vec<Rc<ImageFile>>) {
+        let (mut groups, mut loose) = (Vec::<Group>::new(), Vec::new());
+        for file in files {
+            let owner = self.packages.owner(&file.path);
+            // The toolkit's profilers and debuggers are no part of a workload.
+            if owner.is_some_and(|package| {
+                ["cuda-", "nsight", "libcu", "gds-"]
+                    .iter()
+                    .any(|stem| package.name.starts_with(stem))
+            }) && self.is_program(&file)
+            {
+                continue;
+            }
+            match self.group_of(&file) {
+                Some(new) => match groups
+                    .iter_mut()
+                    .find(|known| known.name == new.name && known.home == new.home)
+                {
+                    Some(known) => {
+                        known.modules.extend(new.modules);
+                        known.files.push(file);
+                    }
+                    None => groups.push(Group { files: vec![file], ..new }),
+                },
+                None => loose.push(file),
+            }
+        }
+        // A package that is named for a CUDA major needs it, even if only the toolkit's files show so.
+        for site in &self.packages.sites {
+            for package in site.packages().filter(|package| {
+                major_in_package_name(&package.name).is_some()
+                    && !package.name.starts_with("nvidia-")
+            }) {
+                if groups.len() < super::MAX_COMPONENTS
+                    && groups.iter().all(|known| known.name != package.name)
+                {
+                    let (name, home) = (package.name.clone(), site.folder.path.clone());
+                    groups.push(Group {
+                        name,
+                        package: Some(package.clone()),
+                        home,
+                        modules: BTreeSet::new(),
+                        files: Vec::new(),
+                    });
+                }
+            }
+        }
+        (groups, loose)
+    }
+
+    fn group_of(&self, file: &ImageFile) -> Option<Group> {
+        let group =
+            |name: &str, package: Option<&Package>, home: &ImagePath, module: Option<&str>| Group {
+                name: package
+                    .map_or_else(|| python::normal_name(name), |package| package.name.clone()),
+                package: package.cloned(),
+                home: home.clone(),
+                modules: module.into_iter().map(str::to_owned).collect(),
+                files: Vec::new(),
+            };
+        if let Some(site) = self.packages.site_of(&file.path) {
+            let path = site.relative(&file.path);
+            let module = path.split(['/', '.']).next()?;
+            return Some(group(
+                module,
+                site.owner(&self.packages.records, &path),
+                &site.folder.path,
+                Some(module),
+            ));
+        }
+        if self.is_program(file) {
+            return None;
+        }
+        // A package that is used from its source tree.
+        let is_package = |folder: &ImagePath| {
+            self.loader.reader.root.file(folder.join("__init__.py").as_bytes()).is_some()
+        };
+        let folders = std::iter::successors(Some(file.path.parent()), |folder| {
+            Some(folder.parent()).filter(|above| above != folder)
+        });
+        let top =
+            folders.take(8).skip_while(|folder| !is_package(folder)).take_while(is_package).last();
+        let is_extension =
+            [".cpython-", ".abi3."].iter().any(|mark| file.path.name().contains(mark));
+        if let Some(top) = top.or(is_extension.then(|| file.path.clone())) {
+            let module = top.name().split('.').next()?;
+            return Some(group(module, None, &top.parent(), Some(module)));
+        }
+        let prefix = self.packages.conda_prefix_of(&file.path)?;
+        let has_python = self.started.iter().any(|started| {
+            started.environment.as_ref().is_some_and(|env| env.prefix.path == *prefix)
+        });
+        let package = self
+            .packages
+            .owner(&file.path)
+            .filter(|package| package.manager == Manager::Conda && has_python)?;
+        Some(group("", Some(package), prefix, None))
+    }
+
+    fn code_size(&self, file: &ImageFile) -> u64 {
+        self.loader
+            .reader
+            .content(file)
+            .elf()
+            .and_then(|elf| elf.fatbins.clone())
+            .map_or(0, |place| place.end - place.start)
+    }
+
+    fn needed(&self, file: &ImageFile) -> Vec<String> {
+        self.loader.reader.content(file).elf().map(|elf| elf.needed.clone()).unwrap_or_default()
+    }
+
+    /// The library that has most of a package's kernels, and that its other files are built on.
+    fn main_of<'g>(&self, group: &'g Group) -> Option<&'g Rc<ImageFile>> {
+        let total: u64 =
+            group.files.iter().map(|file| self.code_size(file)).fold(0, u64::saturating_add);
+        let largest =
+            group.files.iter().max_by_key(|file| self.code_size(file)).filter(|_| total > 0)?;
+        let is_linked = || {
+            group
+                .files
+                .iter()
+                .flat_map(|file| self.needed(file))
+                .any(|name| catalog::stem(&name) == catalog::stem(largest.path.name()))
+        };
+        let size = self.code_size(largest);
+        (size == total || (size >= total / 2 && is_linked())).then_some(largest)
+    }
+
+    /// The Python that can import a group, and whether it is only a remote chance.
+    fn importer_of<'i>(
+        &self,
+        group: &Group,
+        entries: &'i [Option<Imports>],
+    ) -> Option<(&Started<'_>, &'i Imports, bool)> {
+        let pythons = self.started.iter().zip(entries).filter_map(|(started, imports)| {
+            Some((started, started.environment.as_ref()?, imports.as_ref()?))
+        });
+        let importers = pythons.filter_map(|(started, environment, imports)| {
+            let is_on_path = imports.path.contains(&group.home)
+                || (group.modules.is_empty() && environment.prefix.path == group.home);
+            // A source tree may be installed as editable, or be put on the path by the script.
+            let is_source = group.package.is_none() && !group.home.name().ends_with("-packages");
+            (is_on_path || is_source).then_some((
+                started,
+                imports,
+                !is_on_path || imports.is_inert || started.is_optional(),
+            ))
+        });
+        importers.min_by_key(|(started, _, is_optional)| (*is_optional, !started.run.is_main))
+    }
+
+    pub(super) fn add_groups(&mut self, mut groups: Vec<Group>, entries: &[Option<Imports>]) {
+        // The frameworks come before the extensions that link them.
+        let linked: BTreeSet<_> = groups
+            .iter()
+            .flat_map(|group| &group.files)
+            .flat_map(|file| self.needed(file))
+            .collect();
+        groups.sort_by_cached_key(|group| {
+            let size =
+                group.files.iter().map(|file| self.code_size(file)).fold(0, u64::saturating_add);
+            std::cmp::Reverse((
+                self.main_of(group).is_some_and(|main| linked.contains(main.path.name())),
+                size,
+            ))
+        });
+        let (mut bases, first) = (Vec::new(), self.components.len());
+        for group in &groups {
+            let mut component = Component {
+                name: group.name.clone(),
+                kind: ComponentKind::Package,
+                package: group.package.clone(),
+                reach: Reach::Unreachable,
+                objects: paths_only(group.files.iter()),
+                ..Component::default()
+            };
+            let importer = self.importer_of(group, entries);
+            // A library that another package links is a part of that.
+            let is_taken = !group.files.is_empty()
+                && group.modules.is_empty()
+                && group.files.iter().all(|file| self.taken.contains(&file.path.to_string()));
+            if is_taken || self.components.len() >= 2 * super::MAX_COMPONENTS {
+                continue;
+            }
+            if (importer.is_some() || self.open.is_some()) && self.has_room() {
+                component.reach = Reach::Possible;
+                if let Some((started, _, is_optional)) = importer {
+                    (component.optional, component.chain) = (is_optional, started.chain());
+                }
+                let base =
+                    self.load(group, importer.map(|(started, ..)| started), &bases, &mut component);
+                bases.extend(base);
+            }
+            self.add(component);
+        }
+        for (started, imports) in
+            self.started.iter().zip(entries).filter(|(started, _)| started.run.is_certain)
+        {
+            let Some(imports) = imports else { continue };
+            let is_seen = |group: &&Group| imports.path.contains(&group.home);
+            for name in imports.certain(
+                self.packages,
+                &groups.iter().filter(is_seen).collect::<Vec<_>>(),
+                &self.components[first..],
+            ) {
+                let found = self.components[first..].iter_mut().filter(|component| {
+                    component.name == name && component.reach == Reach::Possible
+                });
+                if let Some(component) =
+                    found.min_by_key(|component| component.chain != started.chain())
+                {
+                    (component.reach, component.optional, component.chain) =
+                        (Reach::Certain, false, started.chain());
+                }
+            }
+        }
+    }
+
+    /// A package whose start-up code names a library loads the wheel's copy by its path, ahead of
+    /// whatever `LD_LIBRARY_PATH` holds. PyTorch does so for nvJitLink.
+    fn note_preloads(&self, group: &Group, objects: &mut [Object]) {
+        let start_up = std::cell::LazyCell::new(|| {
+            let root = &self.loader.reader.root;
+            let files = group.modules.iter().take(4).filter_map(|module| {
+                root.file(group.home.join(module).join("__init__.py").as_bytes())
+            });
+            String::from_utf8_lossy(
+                &files.filter_map(|file| root.read(&file, 256 << 10)).flatten().collect::<Vec<_>>(),
+            )
+            .into_owned()
+        });
+        for link in objects.iter_mut().flat_map(|object| &mut object.links) {
+            if let Some(path) = link
+                .hides
+                .take_if(|_| start_up.contains(&format!("{}.so", catalog::stem(&link.name))))
+            {
+                (link.found, link.lacks) = (Some(Found { path, route: Route::Path }), Vec::new());
+            }
+        }
+    }
+
+    /// Fills in a component's objects and what it needs, by opening its files in one process.
+    fn load(
+        &self,
+        group: &Group,
+        importer: Option<&Started<'_>>,
+        bases: &[Base],
+        component: &mut Component,
+    ) -> Option<Base> {
+        let loader = importer.map_or(self.loader, |started| &started.loader);
+        let needed: BTreeSet<_> = group.files.iter().flat_map(|file| self.needed(file)).collect();
+        let is_near = |base: &&Base| {
+            base.home.is_within(&group.home)
+                || group.home.is_within(&base.home)
+                || importer.is_some()
+        };
+        let mut namespace = importer.map(|started| started.namespace.clone()).unwrap_or_default();
+        for base in bases
+            .iter()
+            .filter(is_near)
+            .filter(|base| base.name != group.name && !base.files.is_disjoint(&needed))
+        {
+            component.needs.push(base.name.clone());
+            namespace.extend(base.namespace.clone());
+        }
+        let (main, mut files) = (self.main_of(group), group.files.clone());
+        // Frameworks first open a library that links all of the toolkit that they need.
+        files.sort_by_cached_key(|file| {
+            std::cmp::Reverse(
+                self.needed(file).iter().filter(|name| catalog::is_toolkit_library(name)).count(),
+            )
+        });
+        component.objects.clear();
+        for file in &files {
+            if component.objects.len() >= super::MAX_OBJECTS / 4 {
+                loader.reader.gap(format!("{} has too many GPU files to list", group.name));
+                break;
+            }
+            if component.objects.iter().any(|known| known.path.as_bytes() == file.path.as_bytes()) {
+                continue;
+            }
+            for mut object in Self::open_in(loader, &mut namespace, file) {
+                let is_main =
+                    main.is_some_and(|main| main.path.as_bytes() == object.path.as_bytes());
+                object.role = match object.role {
+                    Role::Toolkit => Role::Toolkit,
+                    _ if is_main => Role::Main,
+                    _ => Role::Library,
+                };
+                if component.objects.iter().all(|known| known.path != object.path) {
+                    component.objects.push(object);
+                }
+            }
+        }
+        self.note_preloads(group, &mut component.objects);
+        main?;
+        let hit = |file: &Rc<ImageFile>| {
+            Some(Hit {
+                folder: file.folder()?,
+                name: file.path.name().to_owned(),
+                entry: file.clone(),
+                route: Route::Path,
+            })
+        };
+        namespace.extend(files.iter().filter_map(hit).map(|hit| (hit.name.clone(), hit)));
+        let files = files.iter().map(|file| file.path.name().to_owned()).collect();
+        Some(Base { name: group.name.clone(), home: group.home.clone(), namespace, files })
+    }
+}

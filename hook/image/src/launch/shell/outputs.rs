@@ -1,0 +1,65 @@
+//! What a few commands print, since scripts find their own folder and their programs by them.
+
+use super::state::State;
+use crate::launch::{Follower, UNKNOWN};
+use cudagate_sdk::file_name;
+
+/// For `echo`, `printf` and `pwd`.
+pub fn printed(name: &str, arguments: &[String], state: &State) -> String {
+    match (name, arguments) {
+        _ if state.output.is_none() => String::new(),
+        ("pwd", _) => format!("{}\n", state.cwd),
+        ("echo", [option, rest @ ..]) if option == "-n" => rest.join(" "),
+        ("echo", _)
+            if !arguments.iter().any(|word| word.starts_with('-') || word.contains('\\')) =>
+        {
+            format!("{}\n", arguments.join(" "))
+        }
+        ("printf", [format, values @ ..])
+            if format.matches("%s").count() == values.len()
+                && format.matches('%').count() == values.len() =>
+        {
+            let texts = format
+                .split("%s")
+                .map(|text| text.replace("\\n", "\n").replace('\\', &UNKNOWN.to_string()));
+            texts
+                .zip(values.iter().map(String::as_str).chain([""]))
+                .map(|(text, value)| text + value)
+                .collect()
+        }
+        _ => UNKNOWN.into(),
+    }
+}
+
+impl Follower<'_> {
+    /// `None` for any other program, and outside a command substitution.
+    pub(super) fn known_output(&self, fields: &[String], state: &State) -> Option<String> {
+        state.output.as_ref().filter(|_| !fields.iter().any(|word| word.contains(UNKNOWN)))?;
+        let words: Vec<_> =
+            fields[1..].iter().map(String::as_str).filter(|word| *word != "--").collect();
+        Some(match (file_name(&fields[0]), &words[..]) {
+            ("dirname", [path]) => match path.trim_end_matches('/').rsplit_once('/') {
+                Some(("", _)) => "/".into(),
+                Some((folder, _)) => folder.into(),
+                None => if path.starts_with('/') { "/" } else { "." }.into(),
+            },
+            ("basename", [path]) => file_name(path.trim_end_matches('/')).into(),
+            ("realpath", [path]) | ("readlink", ["-f" | "-e" | "-m", path]) => {
+                self.reader.root.resolve(&state.process(Vec::new()).resolve(path)?)?.to_string()
+            }
+            ("uname", ["-m"]) | ("arch", []) => self.reader.platform.name.into(),
+            ("uname", [] | ["-s"]) => "Linux".into(),
+            ("id", ["-u"]) => state.uid.to_string(),
+            // Each prints the definition of a function that is modelled as it is.
+            ("conda" | "mamba" | "micromamba", [first, "hook", ..])
+                if first.starts_with("shell") =>
+            {
+                String::new()
+            }
+            ("pyenv", ["init" | "virtualenv-init", ..]) => {
+                "PATH=\"${PYENV_ROOT:-$HOME/.pyenv}/shims:$PATH\"".into()
+            }
+            _ => return None,
+        })
+    }
+}

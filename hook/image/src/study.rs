@@ -1,0 +1,252 @@
+//! The costly part of an inspection: all that follows from the image and the launch. It is cached
+//! for roots whose layers are known.
+
+use crate::components::{self, Started};
+use crate::index::{self, Index};
+use crate::launch::{INTERPRETERS, Launch};
+use crate::loader::{Hit, Loader};
+use crate::packages::Packages;
+use crate::root::Trace;
+use crate::toolkit::{self, HomePath};
+use crate::tree::Layers;
+use crate::{Error, Process, frameworks, objects, python};
+use cudagate_formats::{ImagePath, catalog};
+use cudagate_sdk::{Image, Link, Program, ProgramKind, PythonEnv};
+use serde::{Deserialize, Serialize};
+use std::fmt::Write;
+
+#[derive(Serialize, Deserialize)]
+pub struct Study {
+    /// Without `driver_files`.
+    pub image: Image,
+    pub homes: Vec<HomePath>,
+    /// Every folder in which some file looks for libraries.
+    pub searched: Vec<ImagePath>,
+    traces: Vec<Trace>,
+}
+
+pub struct Question<'a> {
+    pub loader: &'a Loader,
+    pub launch: &'a Launch,
+    /// That of the primary run, or else the container's.
+    pub process: &'a Process,
+    pub mounts: &'a [ImagePath],
+}
+
+impl Question<'_> {
+    pub fn answer(&self) -> Result<Study, Error> {
+        let reader = &self.loader.reader;
+        let mut layers = reader.root.tree.layers();
+        let Some(key) = layers.as_ref().and_then(|layers| self.key(layers)) else {
+            return self.study(layers.as_mut());
+        };
+        let holds = |study: &Study| study.traces.iter().all(|trace| reader.root.still_shows(trace));
+        reader.shared(&reader.entry_name("study", &key), holds, || {
+            let study = self.study(layers.as_mut())?;
+            Ok(match reader.root.traces(self.mounts) {
+                Some(traces) => (Study { traces, ..study }, true),
+                None => (study, false),
+            })
+        })
+    }
+
+    /// All that a study depends on, apart from what is on volumes.
+    fn key(&self, layers: &Layers) -> Option<String> {
+        let Self { launch, mounts, .. } = self;
+        let identities: Vec<_> = layers.fixed.iter().map(|(identity, _)| identity).collect();
+        let shell = launch.shell.as_ref().map(|file| &file.path);
+        let mut key = format!(
+            "{identities:?}{mounts:?}{:?}{shell:?}{:?}",
+            launch.open, self.loader.reader.root.budget.limits
+        );
+        for run in &launch.runs {
+            let flags = (run.is_certain, run.is_tolerated, run.is_main);
+            write!(key, "{:?}{:?}{:?}{flags:?}", run.invoked, run.python, run.chain).ok()?;
+        }
+        // A host name or a token differs from start to start, and leads to no file.
+        let is_read = |name: &str, value: &str| {
+            value.starts_with('/')
+                || ["LD_", "PATH", "PYTHON", "_DIR", "PLUGIN"]
+                    .iter()
+                    .any(|word| name.contains(word))
+        };
+        for process in launch.runs.iter().map(|run| &run.processes[0]).chain([self.process]) {
+            let variables: Vec<_> =
+                process.env.all().iter().filter(|(name, value)| is_read(name, value)).collect();
+            let libraries: Vec<_> =
+                process.args.iter().filter(|word| word.contains(".so")).collect();
+            write!(key, "{variables:?}{libraries:?}{:?}{}", process.cwd, process.uid).ok()?;
+        }
+        for tree in &layers.own {
+            key += &index::describe_own_layer(&**tree)?;
+        }
+        Some(key)
+    }
+
+    /// The image's index, and the folders on volumes that the launch leads to.
+    fn index(&self, layers: Option<&mut Layers>, started: &[Started<'_>]) -> Result<Index, Error> {
+        let reader = &self.loader.reader;
+        let mut index = Index::of(reader, layers, self.mounts)?;
+        let is_mounted = |path: &ImagePath| self.mounts.iter().any(|mount| path.is_within(mount));
+        let sites = started
+            .iter()
+            .flat_map(|started| &started.environment)
+            .flat_map(|environment| &environment.sites);
+        let sites = sites.map(|site| {
+            (&site.path, if site.path.name().ends_with("-packages") { usize::MAX } else { 1 })
+        });
+        let own = started
+            .iter()
+            .filter(|started| started.run.python.is_none())
+            .flat_map(|started| &started.plugins.own);
+        let mut folders: Vec<_> = sites
+            .chain(own.map(|folder| (folder, 2)))
+            .filter(|(path, _)| is_mounted(path))
+            .collect();
+        folders.sort();
+        folders.dedup();
+        for (folder, depth) in folders
+            .into_iter()
+            .filter_map(|(path, depth)| Some((reader.root.folder(path.as_bytes())?, depth)))
+        {
+            // The listing is what tells a later start that something was installed.
+            reader.root.list(&folder);
+            index.add_folder(reader, &folder.path, depth)?;
+        }
+        let named = started
+            .iter()
+            .flat_map(|started| &started.plugins.named)
+            .filter(|path| is_mounted(path));
+        index.files.extend(named.filter_map(|path| reader.root.resolve(path)));
+        if index.is_cut {
+            reader.gap("the image has too many files to look at them all".into());
+        }
+        Ok(index)
+    }
+
+    fn program(&self, primary: Option<&Started<'_>>) -> Option<Program> {
+        let is_only =
+            |started: &&Started<'_>| self.launch.shell.is_none() || started.run.is_certain;
+        let Some(started) = primary.filter(is_only) else {
+            let shell = self.launch.shell.as_ref().or(self
+                .launch
+                .runs
+                .first()
+                .map(|run| &run.executable))?;
+            let kind =
+                if self.launch.shell.is_some() { ProgramKind::Script } else { ProgramKind::Native };
+            return Some(Program { path: shell.path.to_string(), kind, objects: Vec::new() });
+        };
+        let kind = match started.run.python {
+            Some(_) => ProgramKind::Python,
+            None if INTERPRETERS.contains(&started.run.invoked.name()) => ProgramKind::Script,
+            None => ProgramKind::Native,
+        };
+        let mut objects = started.objects.clone();
+        objects.retain(|object| {
+            !object.links.is_empty() || !object.imports.is_empty() || object.code.is_some()
+        });
+        Some(Program { path: started.run.executable.path.to_string(), kind, objects })
+    }
+
+    fn study(&self, layers: Option<&mut Layers>) -> Result<Study, Error> {
+        let Self { loader, launch, process, .. } = *self;
+        let (reader, root) = (&loader.reader, &loader.reader.root);
+        let end_phase = || {
+            if root.budget.is_spent() {
+                reader.gap("the budget for reading the image ran out".into());
+            }
+            root.budget.renew();
+        };
+        let started: Vec<_> = launch.runs.iter().map(|run| Started::new(loader, run)).collect();
+        let primary = launch
+            .primary()
+            .and_then(|run| started.iter().find(|started| std::ptr::eq(started.run, run)));
+        let interpreter =
+            launch.primary().filter(|run| run.python.is_some()).map(|run| &run.invoked);
+        let environments =
+            python::environments(root, process, interpreter, python::MAX_ENVIRONMENTS);
+
+        let (mut python, mut first_framework) = (Vec::new(), Vec::new());
+        for environment in &environments {
+            let (frameworks, first) = frameworks::find(loader, environment);
+            if environment.active {
+                first_framework = first;
+            }
+            python.push(PythonEnv {
+                prefix: environment.prefix.path.to_string(),
+                active: environment.active,
+                frameworks,
+            });
+        }
+        let program = self.program(primary);
+        let has_own_code = program.as_ref().is_none_or(|program| !program.objects.is_empty());
+        let closure = primary
+            .map(|started| &started.closure)
+            .filter(|_| has_own_code || first_framework.is_empty())
+            .unwrap_or(&first_framework);
+        let load = |name: &str| {
+            let user = objects::driver_user(closure, name).map(|loaded| &*loaded.object);
+            Link {
+                name: name.to_owned(),
+                found: loader.find(name, user).as_ref().map(Hit::fact),
+                ..Link::default()
+            }
+        };
+        let driver_loads = [catalog::LIBCUDA, catalog::JIT, catalog::NVML].map(load).into();
+        end_phase();
+
+        let index = self.index(layers, &started)?;
+        let used = started.iter().flat_map(|started| &started.environment).chain(&environments);
+        let mut packages = Packages::new(
+            reader,
+            &index,
+            used.flat_map(|environment| &environment.sites).map(|site| site.path.clone()),
+        );
+        let (launch, components) =
+            components::gather(loader, launch, &started, &index, &mut packages);
+        end_phase();
+
+        let homes = toolkit::homes(root, process, &environments);
+        let active = || {
+            environments
+                .iter()
+                .filter(|environment| environment.active)
+                .flat_map(|environment| &environment.sites)
+        };
+        let bundled =
+            index.toolkit.iter().filter(|path| active().any(|site| path.is_within(&site.path)));
+        let bundled: Vec<_> =
+            bundled.take(16).filter_map(|path| root.folder(path.as_bytes())).collect();
+        let toolkit = toolkit::describe(loader, &homes, &bundled, &packages);
+        end_phase();
+        root.check()?;
+
+        let image = Image {
+            libc: loader.libc,
+            launch,
+            program,
+            python: python.into(),
+            driver_files: Vec::new(),
+            driver_loads,
+            toolkit: toolkit.into(),
+            components: components.into(),
+            packages: packages.all().into(),
+            gaps: reader.take_gaps(),
+        };
+        let homes =
+            homes.iter().map(|home| HomePath(home.folder.path.clone(), home.layout)).collect();
+        // Most are a wheel's, and finding the driver's files takes five look-ups in each.
+        let may_hold_driver = |folder: &std::rc::Rc<crate::Folder>| {
+            self.mounts.iter().any(|mount| folder.path.is_within(mount))
+                || crate::driver::has_signs(root, folder)
+        };
+        let searched = loader
+            .searched()
+            .into_iter()
+            .filter(may_hold_driver)
+            .map(|folder| folder.path.clone())
+            .collect();
+        Ok(Study { image, homes, searched, traces: Vec::new() })
+    }
+}

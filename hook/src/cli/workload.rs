@@ -1,0 +1,35 @@
+//! The part of `check --explain` that shows what may run, and why.
+
+use super::output;
+use anyhow::Result;
+use cudagate_sdk::{Component, Image, LaunchKind, Object, Reach, Role};
+
+pub fn explain(image: &Image) -> Result<()> {
+    output::say("")?;
+    output::say(match (&image.launch.reason, image.launch.kind) {
+        (Some(reason), _) => format!("The launch is open: {reason}."),
+        (_, LaunchKind::Python) => {
+            "The launch runs Python, which may import any of its packages.".into()
+        }
+        _ => "The launch runs known programs.".into(),
+    })?;
+    image.components.iter().try_for_each(component)
+}
+
+fn component(component: &Component) -> Result<()> {
+    let optional = if component.optional { ", optional" } else { "" };
+    let steps: Vec<_> = component.chain.iter().cloned().chain([component.to_string()]).collect();
+    output::say(format!("  {}{optional}: {}", component.reach, steps.join(" > ")))?;
+    let own = component.objects.iter().filter(|object| object.role != Role::Toolkit);
+    own.filter(|_| component.reach != Reach::Unreachable)
+        .try_for_each(|object| output::say(format!("    {}", file(object))))
+}
+
+fn file(object: &Object) -> String {
+    let code = object.code.iter().map(|code| format!("has {code}"));
+    let facts: Vec<_> = code.chain(object.runtime().map(|runtime| runtime.to_string())).collect();
+    match facts.is_empty() {
+        true => object.path.clone(),
+        false => format!("{} {}", object.path, facts.join(", and ")),
+    }
+}

@@ -1,0 +1,188 @@
+use crate::{Framework, Image, Object, ProgramKind};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// What the container's command leads to.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Launch {
+    pub kind: LaunchKind,
+    /// Why it is open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The executables that it may run.
+    pub programs: Vec<String>,
+    /// Whether one of them calls `dlopen` and names no library, so that it may be told to open any.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub opens_any: bool,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum LaunchKind {
+    /// Known native programs.
+    Closed,
+    /// Python is among them, and may import any of its packages.
+    Python,
+    /// Anything in the image may run: a shell, a notebook, or a command that could not be followed.
+    Open,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Launch {
+    pub fn is_open(&self) -> bool {
+        self.kind == LaunchKind::Open
+    }
+}
+
+/// Files that hold GPU code or are tied to the driver or the toolkit, and that run together.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Component {
+    /// The package's name, or the path of the program or plug-in.
+    pub name: String,
+    pub kind: ComponentKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub package: Option<Package>,
+    pub reach: Reach,
+    /// Whether the launch carries on without it, or has no known use for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub optional: bool,
+    /// The steps from the command to it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub chain: Vec<String>,
+    /// The components whose main library it links.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
+    /// Of an unreachable component only the paths are given.
+    pub objects: Vec<Object>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ComponentKind {
+    /// An executable and what it links.
+    Program,
+    /// The files of a Python or conda package, which are loaded one by one.
+    Package,
+    /// Any other library, and what it links.
+    #[default]
+    #[serde(other)]
+    Plugin,
+}
+
+/// How sure it is that code runs.
+#[derive(
+    Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Reach {
+    Unreachable,
+    /// If it fails, the container's work does.
+    Certain,
+    #[default]
+    #[serde(other)]
+    Possible,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Package {
+    /// A Python package's is in lower case, with hyphens.
+    pub name: String,
+    /// As the package spells it, such as `2.5.1+cu124`.
+    pub version: String,
+    pub manager: Manager,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Manager {
+    Python,
+    Conda,
+    Dpkg,
+    Rpm,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Reach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Unreachable => "unreachable",
+            Self::Possible => "possible",
+            Self::Certain => "certain",
+        })
+    }
+}
+
+impl fmt::Display for Package {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(format!("{} {}", self.name, self.version).trim_end())
+    }
+}
+
+impl fmt::Display for Component {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.package {
+            Some(package) if self.kind == ComponentKind::Package => package.fmt(f),
+            _ => f.write_str(&self.name),
+        }
+    }
+}
+
+impl Image {
+    /// The components that are certain or possible.
+    pub fn may_run(&self) -> impl Iterator<Item = &Component> + Clone {
+        self.components.iter().filter(|component| component.reach != Reach::Unreachable)
+    }
+
+    /// Makes `launch` and `components` from `program` and `python`, for facts that have only those.
+    pub fn derive_components(&mut self) {
+        if self.launch.kind != LaunchKind::Unknown || !self.components.is_empty() {
+            return;
+        }
+        let kind = self.program.as_ref().map(|program| program.kind);
+        self.launch.kind = match kind {
+            Some(ProgramKind::Native) => LaunchKind::Closed,
+            Some(ProgramKind::Python) => LaunchKind::Python,
+            _ => LaunchKind::Open,
+        };
+        let program =
+            self.program.iter().filter(|program| !program.objects.is_empty()).map(|program| {
+                Component {
+                    name: program.path.clone(),
+                    kind: ComponentKind::Program,
+                    reach: Reach::Certain,
+                    objects: program.objects.clone(),
+                    ..Component::default()
+                }
+            });
+        let package = |framework: &Framework, is_imported: bool| {
+            let name = framework.distribution.as_ref().unwrap_or(&framework.name).replace('_', "-");
+            let version = framework.version.clone().unwrap_or_default();
+            Component {
+                package: Some(Package { name: name.clone(), version, manager: Manager::Python }),
+                name,
+                kind: ComponentKind::Package,
+                reach: if is_imported { Reach::Possible } else { Reach::Unreachable },
+                objects: framework.objects.clone(),
+                ..Component::default()
+            }
+        };
+        let packages = self.python.iter().flat_map(|env| {
+            let is_imported =
+                self.launch.is_open() || (env.active && self.launch.kind == LaunchKind::Python);
+            env.frameworks.iter().map(move |framework| package(framework, is_imported))
+        });
+        self.components = program.chain(packages).collect();
+    }
+}

@@ -1,0 +1,154 @@
+//! The index of an image, and its cache, on overlays as engines mount them.
+
+use crate::harness::*;
+use crate::machine;
+use serde_json::Value;
+
+/// A program with kernels for sm_90 alone, which the A100 below cannot run.
+const BAD: &str = "echo 'int main() {}' | cc -xc - -o /run/t/main; objcopy --add-section .nv_fatbin=$CHECKOUT/tests/fixtures/fatbins/13.2-sass90.fatbin /run/t/main /run/t/gpu";
+
+/// A new container's root over some layers, the top one first.
+fn overlay(name: &str, layers: &[&Image]) -> String {
+    let lower: Vec<_> = layers.iter().map(|layer| layer.root.display().to_string()).collect();
+    let top = format!("/run/t/{name}");
+    sh(format!(
+        "sleep 0.02; mkdir -p {top}/{{upper,work,root}}; mount -t overlay o -o lowerdir={},upperdir={top}/upper,workdir={top}/work {top}/root",
+        lower.join(":")
+    ));
+    format!("{top}/root")
+}
+
+fn check(target: &str) -> String {
+    format!(
+        "cudagate --log-level debug check --json --explain --driver 580.95.05 --gpu a100 {target}"
+    )
+}
+
+fn components(decision: &Value) -> Vec<String> {
+    let all = decision["input"]["image"]["components"].as_array().unwrap().iter();
+    all.map(|component| format!("{} {}", component["reach"], component["name"]).replace('"', ""))
+        .collect()
+}
+
+/// The components, and how many layers were walked for them.
+fn look(root: &str) -> (Vec<String>, usize) {
+    let ran = try_sh(check(&format!("--rootfs {root} -- sh")));
+    (components(&ran.json()), ran.err.matches("name=\"layer/").count())
+}
+
+#[test]
+fn a_layer_is_walked_once_and_later_layers_still_count() {
+    let _machine = machine!("objcopy");
+    sh(BAD);
+    let base = Image::new().copy("/run/t/gpu", "/opt/a").copy("/run/t/gpu", "/opt/b");
+    let top = Image::empty().copy("/run/t/gpu", "/opt/c").sh("mknod opt/b c 0 0");
+    let both = ["possible /opt/a", "possible /opt/b"].map(String::from).to_vec();
+    assert_eq!(look(&overlay("first", &[&base])), (both.clone(), 1));
+
+    let changed = overlay("changed", &[&base]);
+    sh(format!("mv {changed}/opt/a {changed}/opt/own"));
+    assert_eq!(
+        look(&changed),
+        (["possible /opt/b", "possible /opt/own"].map(String::from).to_vec(), 0)
+    );
+
+    let again = overlay("again", &[&base]);
+    assert_eq!(look(&again), (both, 0));
+    assert!(!try_sh(check(&format!("--rootfs {again} -- sh"))).err.contains("afresh"));
+    assert_eq!(
+        look(&overlay("derived", &[&top, &base])),
+        (["possible /opt/a", "possible /opt/c"].map(String::from).to_vec(), 1)
+    );
+}
+
+#[test]
+fn starts_that_meet_a_new_image_together_share_one_look() {
+    let _machine = machine!("objcopy");
+    sh(BAD);
+    let base =
+        Image::new().copy("/run/t/gpu", "/opt/a").sh("mkdir many; cd many; seq 3000 | xargs mkdir");
+    let starts = (0..6).map(|number| {
+        check(&format!("--rootfs {} -- /opt/a &", overlay(&format!("c{number}"), &[&base])))
+    });
+    let ran = try_sh(starts.collect::<String>() + " wait");
+    assert_eq!(
+        (ran.out.matches("\"verdict\": \"reject\"").count(), ran.err.matches("afresh").count()),
+        (6, 2)
+    );
+}
+
+#[test]
+fn a_volume_is_looked_at_on_every_start() {
+    let _machine = machine!("objcopy");
+    sh(BAD);
+    let (base, volume) = (Image::new().sh("mkdir app"), Image::empty().copy("/run/t/main", "/job"));
+    let mut bundle =
+        base.plain().volume(volume.root.to_str().unwrap(), "/app", &["rbind"]).write("/app/job");
+    let root = overlay("c", &[&base]);
+    bundle.push("config.json");
+    sh(format!("sed -i 's,\"{}\",\"{root}\",' {}", base.root.display(), bundle.display()));
+    let look = || {
+        try_sh(format!(
+            "sleep 0.02; {}",
+            check(&format!("--bundle {}", bundle.parent().unwrap().display()))
+        ))
+    };
+    look().prints(&["afresh"]);
+    assert!(!look().prints(&[]).err.contains("afresh"));
+    let _volume = volume.copy("/run/t/gpu", "/job");
+    look().exits(1, &["no-gpu-code"]);
+}
+
+#[test]
+fn packages_are_known_and_explain_shows_the_way() {
+    let machine = machine!("objcopy");
+    sh(BAD);
+    let image = Image::new()
+        .copy("/run/t/gpu", "/usr/bin/sim")
+        .file("/var/lib/dpkg/info/sim-gpu:amd64.list", "/.\n/bin/sim\n")
+        .file(
+            "/var/lib/dpkg/status",
+            "Package: sim\nVersion: 9\n\nPackage: sim-gpu\nVersion: 1:2.0-3\n",
+        )
+        .file("/srv/start", "#!/bin/sh\n[ \"$(id -u)\" = 7 ] && exec nice sim --token=secret\n")
+        .sh("chmod +x srv/start; echo job:x:7:7::/:/bin/sh >>etc/passwd");
+    let target = format!("--rootfs {} --entrypoint ./start --workdir /srv", image.root.display());
+    let ran = try_sh(check(&format!("{target} --user job")));
+    assert_eq!(
+        ran.exits(1, &["no-gpu-code"]).json()["input"]["image"]["packages"][0]["version"],
+        "1:2.0-3"
+    );
+    assert!(!ran.out.contains("secret"));
+    machine
+        .cudagate(format!("check --explain --driver 580.95.05 --gpu H100 {target} --user 7"))
+        .prints(&["certain: /srv/start > nice > /usr/bin/sim", "has native code for sm_90"]);
+    try_sh(check(&format!("{target} --user nobody"))).exits(2, &["no user `nobody`"]);
+}
+
+#[test]
+fn a_site_adds_to_what_is_known_of_cuda() {
+    let machine = machine!();
+    let image = Image::new();
+    let check = || {
+        machine.cudagate(format!(
+            "check --driver 700.10 --gpu x200 -e CUDA_VERSION=14.0 --rootfs {} -- report",
+            image.root.display()
+        ))
+    };
+    check().exits(2, &["`x200`", "h100"]);
+    machine.config(
+        "cuda-data = ['gpu x200 14.0 nvidia', 'release 14.0 700.05', 'release 14.1 710.1']",
+    );
+    check().prints(&["sm_140", "(CUDA 14.0)", "driver 700.05 or newer"]);
+    machine.config("cuda-data = ['release 14.0']");
+    check().exits(2, &["`release CUDA DRIVER`", "config.toml:1"]);
+}
+
+#[test]
+fn a_folder_that_a_script_exports_is_covered() {
+    let _machine = machine!("runc");
+    let image = Image::new()
+        .copy(R535.compat(), "/opt/old")
+        .file("/start", "export LD_LIBRARY_PATH=/opt/old:$LD_LIBRARY_PATH\nexec \"$@\"");
+    image.gpu().run(&format!("sh /start {DRIVER}")).prints(&[&loads(R580, R580)]);
+}

@@ -1,0 +1,188 @@
+//! The launch model against real bash and dash, on generated scripts.
+
+use crate::harness::*;
+use crate::needs;
+use cudagate_formats::Env;
+use cudagate_formats::platform::Platform;
+use cudagate_image::tree::LiveTree;
+use cudagate_image::{ImageRoot, Limits, Process, Reader, launch};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use std::cell::Cell;
+use std::process::Command;
+use std::rc::Rc;
+
+/// Logs its name, `LD_LIBRARY_PATH` and arguments, and fails if `FAILING` names it.
+const PROGRAM: &str = r#"#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+int main(int count, char **words) {
+  char *name = words[0] + strlen(words[0]) - 2, *path = getenv("LD_LIBRARY_PATH");
+  FILE *log = fopen(getenv("LOG"), "a");
+  fprintf(log, "%s %s", name, path ? path : "unset");
+  for (int i = 1; i < count; i++) fprintf(log, "|%s", words[i]);
+  fputs("\n", log);
+  return strstr(getenv("FAILING"), name) != 0;
+}"#;
+
+const COMMANDS: &[&str] = &[
+    "p1",
+    "p2 a \"$A\"",
+    "p3 $A",
+    "exec p4 \"$@\"",
+    "\"$@\"",
+    "exec \"$@\"",
+    "${B:-p2} x",
+    "$C",
+    "./p1",
+    "nice -n 1 p2",
+    "env LD_LIBRARY_PATH=/e p3",
+    "LD_LIBRARY_PATH=/once p1",
+    "export LD_LIBRARY_PATH=/x${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}",
+    "unset LD_LIBRARY_PATH",
+    "LD_LIBRARY_PATH=/quiet",
+    "A='one two'",
+    "A=",
+    "B=p3",
+    "C=$(echo p4)",
+    "C=\"$(dirname \"$ROOT/bin/x\")/p2\"",
+    "A=${A%% *}",
+    "p1 \"${A#o}\"",
+    "cd \"$ROOT/bin\"",
+    "cd /",
+    "set -e",
+    "set +e",
+    "set -- p2 'y z'",
+    "[ $# -gt 1 ] && shift",
+    "true",
+    "false",
+    "exit",
+    "exit 0",
+    "exit 3",
+    "[ -n \"$A\" ]",
+    "[ \"$1\" = p3 ]",
+    "[ -f \"$ROOT/part\" ]",
+    "test ! -d \"$ROOT\"",
+    ". \"$ROOT/part\"",
+    "f q",
+    "eval \"p2 $B\"",
+    "p1 | p2",
+    "sh -c 'p3 \"$0\"' z",
+    "p4 \"$ROOT\"/bin/p[!0]",
+    "p4 \"$ROOT\"/pa*",
+    "command -v p1 >/dev/null",
+];
+
+fn scripts() -> impl Strategy<Value = String> {
+    let command = select(COMMANDS).prop_map(str::to_owned).prop_recursive(3, 12, 3, |inner| {
+        let forms = select(vec![
+            "X; Y",
+            "X\nY\nZ",
+            "{ X; } && { Y; }",
+            "{ X; } || { Y; }",
+            "{ X; } && { Y; } || { Z; }",
+            "! { X; }",
+            "( X; Y )",
+            "if X; then Y; fi",
+            "if X; then Y; else Z; fi",
+            "for A in u v; do X; done",
+            "while X; do Y; break; done",
+            "case $A in one*) X;; ''|u) Y;; *) Z;; esac",
+        ]);
+        (forms, [inner.clone(), inner.clone(), inner]).prop_map(|(form, parts)| {
+            form.chars()
+                .map(|c| "XYZ".find(c).map_or(c.to_string(), |index| parts[index].clone()))
+                .collect()
+        })
+    });
+    prop::collection::vec(command, 1..5)
+        .prop_map(|lines| format!("f() {{ p3 \"$1\" || return 1; A=f; }}\n{}\n", lines.join("\n")))
+}
+
+/// Whatever really runs is a run of the model, with its variables and arguments, and a run that the
+/// model holds certain has succeeded whenever the script has.
+#[test]
+fn the_model_agrees_with_bash_and_dash() {
+    needs!("cc", "bash", "dash");
+    let folder = Image::empty()
+        .file("/p.c", PROGRAM)
+        .file("/part", "B=p4\nexport LD_LIBRARY_PATH=/part\nreturn 0\np1\n");
+    let folder =
+        folder.sh("mkdir bin; cc p.c -o bin/p1; for n in 2 3 4; do cp bin/p1 bin/p$n; done");
+    let (root, log) = (folder.root.display(), folder.path("/log"));
+    let variables = [
+        format!("PATH={root}/bin:/usr/bin:/bin"),
+        format!("ROOT={root}"),
+        format!("LOG={}", log.display()),
+    ];
+    let (closed, certain, cases) = (Cell::new(0), Cell::new(0), 400);
+    let config = Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let result = TestRunner::new(config).run(&scripts(), |script| {
+        let args = ["sh", "-c", &script, "sh", "p3", "b c"].map(str::to_owned).to_vec();
+        let process = Process { args, env: Env::parse(&variables), cwd: "/".into(), uid: 0 };
+        let tree = Rc::new(LiveTree::open("/".as_ref()).unwrap());
+        let reader = Reader::new(
+            ImageRoot::new(tree, Limits::default()),
+            Platform::NATIVE,
+            Default::default(),
+        );
+        let model = launch::follow(&reader, &process);
+        closed.update(|count| count + u32::from(model.open.is_none()));
+        certain.update(|count| count + u32::from(model.runs.iter().any(|run| run.is_certain)));
+        for shell in ["bash", "dash"] {
+            for failing in ["", "p1", "p2", "p3 p4"] {
+                write(&log, "");
+                let mut command = Command::new(shell);
+                command
+                    .env_clear()
+                    .envs(process.env.all())
+                    .env("FAILING", failing)
+                    .current_dir("/");
+                let status = run(command.args(&process.args[1..])).status;
+                let logged = std::fs::read_to_string(&log).unwrap();
+                for run in model.runs.iter().filter(|run| run.is_certain && status == 0) {
+                    let name = run.invoked.name();
+                    prop_assert!(
+                        logged.lines().any(|line| line.starts_with(name))
+                            && !failing.contains(name),
+                        "{shell}: {name} is not certain"
+                    );
+                }
+                for line in logged.lines().filter(|_| model.open.is_none()) {
+                    let run = model.runs.iter().find(|run| line.starts_with(run.invoked.name()));
+                    let as_logged = |process: &Process| {
+                        let arguments: String =
+                            process.args[1..].iter().map(|word| format!("|{word}")).collect();
+                        format!(
+                            "{} {}{arguments}",
+                            &line[..2],
+                            process.env.get("LD_LIBRARY_PATH").unwrap_or("unset")
+                        )
+                    };
+                    // Only a few of the ways to one program are kept.
+                    let is_modelled = run.is_some_and(|run| {
+                        run.processes.len() == 4
+                            || run.processes.iter().map(as_logged).any(|modelled| {
+                                modelled == line
+                                    || modelled.contains(launch::UNKNOWN)
+                                    || modelled.contains("bin/p")
+                            })
+                    });
+                    prop_assert!(is_modelled, "{shell} with `{failing}` failing ran {line}");
+                }
+            }
+        }
+        Ok(())
+    });
+    result.unwrap();
+    assert!(
+        closed.get() > cases * 2 / 3 && certain.get() > cases / 4,
+        "{closed:?} closed, {certain:?} with a certain run"
+    );
+}
