@@ -4,7 +4,7 @@ export CUDA_PATHFINDER := $(CURDIR)/.tools/pathfinder
 
 POLICIES := $(notdir $(patsubst %/Cargo.toml,%,$(wildcard policies/*/Cargo.toml policies/examples/*/Cargo.toml)))
 
-.PHONY: demo test lint build dist package bench gpu-files gpu-test fuzz schemas setup
+.PHONY: demo test lint build dist package accuracy bench gpu-files gpu-test fuzz schemas setup
 
 demo: setup
 	cargo build --locked
@@ -26,6 +26,12 @@ dist: setup
 
 package: dist
 	packaging/build
+
+CORPUS ?= /var/tmp/cudagate-corpus
+
+accuracy: build
+	tests/accuracy/build $(CORPUS)
+	python3 -B tests/accuracy/score.py target/release/cudagate $(CORPUS)
 
 # With no Rust, these two use the files that `make gpu-files` made on another machine.
 bench:

@@ -50,6 +50,7 @@ fn damaged_input_breaks_no_parser() {
     holds_near(br#"{"findings":[{"code":"a","severity":"warn","message":"m"}],"actions":[{"action":"library-path","path":"/a"}]}"#, 1000, properties::decision);
     holds_near(&read(checkout("tests/gpu/containers.sh")), 300, properties::script);
     holds_near(&read(checkout("tests/gpu/frameworks.py")), 300, properties::python);
+    holds_near(&read(checkout("tests/fixtures/rpmdb.sqlite")), 1000, properties::rpm);
     for name in ["/../layer.tar", "/../layer.tar.gz"] {
         holds_near(&read(image.path(name)), 100, properties::layer);
     }

@@ -62,7 +62,8 @@ def hook(spec="hook", program=("cudagate", "hook"), lower=image):
 
 
 def forget(kind):
-    shutil.rmtree(f"{disk}/cache/{kind}", ignore_errors=True)
+    for folder in ("image", "layer", "study") if kind == "image" else (kind,):
+        shutil.rmtree(f"{disk}/cache/{folder}", ignore_errors=True)
 
 
 def last_record():

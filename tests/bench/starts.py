@@ -1,11 +1,11 @@
 """What a start costs: warm, at first sight of an image, and with nothing probed."""
-import glob
 import os
 import resource
 import shutil
 import statistics
+import subprocess
 
-from containers import create, forget, hook, image, last_record, work
+from containers import create, disk, forget, hook, image, last_record, work
 from samples import RUNS, compare
 
 starts = {"plain runc": lambda: create("runc", "plain"),
@@ -15,6 +15,8 @@ has_toolkit = os.path.exists(f"{work}/nvidia-cdi.json")
 if has_toolkit:
     starts["NVIDIA's CDI file, made beforehand"] = lambda: create("runc", "nvidia-cdi")
     starts["nvidia-container-runtime"] = lambda: create("nvidia-container-runtime", "asks")
+if os.environ.get("BASELINE"):
+    starts["BASELINE, another cudagate-runtime"] = lambda: create(os.environ["BASELINE"], "asks")
 compare("runc create, warm", starts, RUNS)
 if not has_toolkit:
     print("  (NVIDIA's toolkit needs a real GPU, and its programs on PATH.)")
@@ -47,19 +49,18 @@ else:
     own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"  peak memory: at most {hook()[1].ru_maxrss / 1024:.1f} MB (this script's own is {own:.1f})")
 
-# Only the image's CUDA libraries are dropped from the page cache, which the machine shares.
+# Only the image's own files are dropped from the page cache, which the machine shares.
 facts = records[-1]["input"]["image"]
-frameworks = [framework for env in facts["python"] for framework in env["frameworks"]]
-folders = {os.path.dirname(o["path"]) for f in frameworks for o in f["objects"]} | {d["path"] for d in facts["toolkit"]}
 os.sync()
 forget("image")
-for path in (path for folder in folders for path in glob.glob(f"{image}{folder}/*.so*")):
-    if os.path.isfile(path) and not os.path.islink(path):
-        with open(path, "rb") as library:
-            os.posix_fadvise(library.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+for path in subprocess.run(["find", image, "-xdev", "-type", "f", "-print0"], capture_output=True).stdout.split(b"\0")[:-1]:
+    if not path.startswith(disk.encode()):
+        file = os.open(path, os.O_RDONLY)
+        os.posix_fadvise(file, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.close(file)
 elapsed, usage = hook()
-print(f"  first sight, libraries not in the page cache: {usage.ru_inblock / 2048:.1f} MB read, {elapsed:.0f} ms")
-print("  frameworks found:", ", ".join(framework["name"] for framework in frameworks))
+print(f"  first sight, files not in the page cache: {usage.ru_inblock / 2048:.1f} MB read, {elapsed:.0f} ms")
+print("  GPU code found:", ", ".join(component["name"] for component in facts["components"]))
 
 compare("runc create, nothing probed yet", {
     "plain runc": starts["plain runc"],

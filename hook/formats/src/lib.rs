@@ -12,6 +12,7 @@ pub mod ldcache;
 pub mod path;
 pub mod platform;
 pub mod python;
+pub mod rpm;
 pub mod shell;
 pub mod text;
 

@@ -18,6 +18,7 @@ pub const ALL: &[(&str, Property)] = &[
     ("layer", layer),
     ("script", script),
     ("python", python),
+    ("rpm", rpm),
 ];
 
 /// Whatever can be read can be written, and reads back as the same entries and the added one.
@@ -127,4 +128,11 @@ pub fn python(bytes: &[u8]) {
         assert!(!import.module.is_empty() && !import.module.contains(char::is_whitespace));
     }
     cudagate_formats::python::requirements(&text).for_each(drop);
+}
+
+/// Only the files that were asked for are given.
+pub fn rpm(bytes: &[u8]) {
+    for package in cudagate_formats::rpm::owners(&bytes, 8 << 20, |name| name == "sim") {
+        assert!(package.files.iter().all(|path| path.ends_with("sim")));
+    }
 }

@@ -35,7 +35,7 @@ pub fn owners(records: &Records<'_>, mut files: BTreeSet<ImagePath>) -> Vec<(Ima
         let name = list.trim_end_matches(".list").split(':').next().unwrap_or(list);
         let package = LazyCell::new(|| Package {
             name: name.into(),
-            version: version(name).unwrap_or("").into(),
+            version: cudagate_formats::text::shorten(version(name).unwrap_or(""), 255).into(),
             manager: Manager::Dpkg,
         });
         owners.extend(owned.into_iter().map(|file| (file, package.clone())));

@@ -2,6 +2,7 @@
 
 mod conda;
 mod dpkg;
+mod rpm;
 mod site;
 
 pub use site::Site;
@@ -113,9 +114,9 @@ impl<'a> Packages<'a> {
                     .iter()
                     .any(|top| file.as_bytes().starts_with(top))
         };
-        let owners =
-            dpkg::owners(&self.records, files.iter().filter(is_managed).cloned().collect());
-        self.owners.extend(owners);
+        let managed: std::collections::BTreeSet<_> = files.iter().filter(is_managed).cloned().collect();
+        self.owners.extend(dpkg::owners(&self.records, managed.clone()));
+        self.owners.extend(rpm::owners(&self.records, managed));
     }
 
     pub fn owner(&self, file: &ImagePath) -> Option<&Package> {
