@@ -298,3 +298,18 @@ fn scripts_that_never_end_or_nest_without_end() {
         harmless(&image, |bundle| bundle, "sh /start").prints(&[]);
     }
 }
+
+#[test]
+fn a_closure_of_long_names() {
+    let machine = machine!("runc", "/usr/bin/time");
+    with_canary(&machine);
+    let image = Image::new().sh(
+        r#"mkdir /run/t/l; echo | cc -shared -nostdlib -xc - -o /run/t/l/e.so; long=$(printf '\377%.0s' $(seq 240))
+        for n in $(seq 500); do ln /run/t/l/e.so /run/t/l/$n$long; ln /run/t/l/e.so /run/t/l/libx$n.so; done
+        cc -shared -nostdlib -Wl,--no-as-needed -L/run/t/l $(seq -f "-l:%g" 500 | sed "s/$/$long/") -o /run/t/wide.so
+        for n in $(seq 500); do cp /run/t/wide.so usr/lib/libx$n.so; done
+        echo 'int main() {}' | cc -xc - -Wl,--no-as-needed -L/run/t/l $(seq -f -lx%g 500) -o usr/bin/wide"#,
+    );
+    harmless(&image, |bundle| bundle, "wide");
+    assert_eq!(machine.last_record()["input"]["image"]["program"]["path"], "/usr/bin/wide");
+}

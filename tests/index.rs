@@ -124,9 +124,14 @@ fn packages_are_known_and_explain_shows_the_way() {
         .prints(&["certain: /srv/start > nice > /usr/bin/sim", "has native code for sm_90"]);
     try_sh(check(&format!("{target} --user nobody"))).exits(2, &["no user `nobody`"]);
 
-    let _image = image.sh("rm -r var/lib/dpkg").copy(checkout("tests/fixtures/rpmdb.sqlite"), "/var/lib/rpm/rpmdb.sqlite");
+    let _image = image
+        .sh("rm -r var/lib/dpkg")
+        .copy(checkout("tests/fixtures/rpmdb.sqlite"), "/var/lib/rpm/rpmdb.sqlite");
     let packages = try_sh(check(&target)).json()["input"]["image"]["packages"].take();
-    assert_eq!(packages, serde_json::json!([{ "name": "sim", "version": "2.10", "manager": "rpm" }]));
+    assert_eq!(
+        packages,
+        serde_json::json!([{ "name": "sim", "version": "2.10", "manager": "rpm" }])
+    );
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod authoring;
 mod check;
 mod drop_in;
 mod engines;
+mod faults;
 mod hook;
 mod hostile;
 mod images;

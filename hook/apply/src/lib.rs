@@ -1,6 +1,7 @@
 //! Carries out a plan, inside the container's mount namespace and before its root is switched.
 
 mod bind;
+mod detours;
 mod driver;
 mod error;
 mod extras;

@@ -142,6 +142,9 @@ pub fn update(
     }
     mounter.view.check()?;
     ensure!(!conf.cache_unread, Error::CacheUnread);
+    if !target.container.read_only {
+        super::detours::make(conf, &mut additions.entries, mounter)?;
+    }
     let added = additions.entries.iter().map(|(name, path)| {
         ldcache::CacheEntry::new(loader.reader.platform, name.as_bytes(), path.as_bytes())
     });

@@ -16,7 +16,7 @@ const TAG_HWCAPS: u32 = 1;
 const HWCAP_EXTENSION: u64 = 1 << 62;
 
 pub const MAX_SIZE: usize = 16 << 20;
-const MAX_ENTRIES: usize = 100_000;
+
 const MAX_PATH: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,7 +65,13 @@ impl LdCache {
         let count = word(&bytes, start + MAGIC.len())? as usize;
         let whole =
             bytes[start..].starts_with(MAGIC) && start + HEADER + count * ENTRY <= bytes.len();
-        (whole && count <= MAX_ENTRIES).then_some(Self { platform, bytes, start, count })
+        whole.then_some(Self { platform, bytes, start, count })
+    }
+
+    /// Whether the bytes begin as a cache does, and have less than it lists.
+    pub fn is_cut_short(bytes: &[u8], platform: &'static Platform) -> bool {
+        let is_whole = Self::parse(bytes.to_vec(), platform).is_some_and(|cache| cache.entries().count() == cache.count);
+        (bytes.starts_with(MAGIC) || bytes.starts_with(OLD_MAGIC)) && !is_whole
     }
 
     pub fn bytes(&self) -> &[u8] {

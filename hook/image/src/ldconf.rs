@@ -7,6 +7,8 @@ use cudagate_formats::platform::Platform;
 use cudagate_sdk::Pattern;
 
 pub const CACHE: &str = "/etc/ld.so.cache";
+/// A folder of links, through which the cache reaches libraries that go ahead of the image's own.
+pub const DETOURS: &str = "/etc/ld.so.cudagate";
 pub const MAIN_CONF: &str = "/etc/ld.so.conf";
 pub const OWN_CONF: &str = "/etc/ld.so.conf.d/00-cudagate.conf";
 /// In cudagate's part of the configuration, names a folder whose cache entries are cudagate's.
@@ -42,8 +44,7 @@ impl LdConf {
         let entry = root.file(CACHE);
         let size = entry.as_ref().map_or(0, |entry| entry.size() as usize);
         let bytes = entry.and_then(|entry| root.read(&entry, ldcache::MAX_SIZE));
-        let cut_short =
-            bytes.as_ref().is_some_and(|bytes| bytes.len() < size.min(ldcache::MAX_SIZE));
+        let cut_short = bytes.as_ref().is_some_and(|bytes| bytes.len() < size && LdCache::is_cut_short(bytes, platform));
         let cache = bytes.and_then(|bytes| LdCache::parse(bytes, platform));
         let mut conf = Self {
             platform,
@@ -110,6 +111,7 @@ impl LdConf {
     pub fn is_original(&self, entry: &ldcache::CacheEntry<'_>) -> bool {
         let folder = &entry.path[..memchr::memrchr(b'/', entry.path).unwrap_or(0)];
         !folder.ends_with(b"/cudagate/lib")
+            && !folder.starts_with(DETOURS.as_bytes())
             && self.added.iter().all(|added| added.as_bytes() != folder)
     }
 

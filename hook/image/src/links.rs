@@ -51,9 +51,14 @@ impl<'a> Links<'a> {
             .map(|name| self.link(object, &name, self.loader.find(&name, Some(object)).as_ref()))
             .collect();
 
-        if linked
-            .iter()
-            .any(|(name, hit)| hit.is_some() && catalog::is_toolkit_library(file_name(name)))
+        // A large file's imports take megabytes to read, and matter most where its kernels are.
+        let is_worth_it = described.code.is_some()
+            || described.role == Role::Toolkit
+            || object.entry.size() < 16 << 20;
+        if is_worth_it
+            && linked
+                .iter()
+                .any(|(name, hit)| hit.is_some() && catalog::is_toolkit_library(file_name(name)))
         {
             let imports = self.loader.reader.toolkit_symbols(&object.entry).imports;
             let hits: Vec<_> = linked.iter().map(|(_, hit)| hit.as_ref()).collect();

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A start that has waited this long for another's result does the work itself.
-const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(100);
 
 pub struct Reader {
     pub root: ImageRoot,
@@ -64,12 +64,17 @@ impl Reader {
         if let Some(known) = self.contents.borrow().get(&entry.identity()) {
             return known.clone();
         }
+        if !self.root.budget.proceed() {
+            return Rc::default();
+        }
         let content =
             (entry.size() > 0).then(|| self.cached(Topic::Elf, entry, elf::read)).flatten();
         let content = Rc::new(match content.unwrap_or_default() {
             Content::Elf(elf) if elf.machine != self.platform.elf_machine => Content::Foreign,
             content => content,
         });
+        // It is kept to the end, so it counts against the budget that bounds memory.
+        self.root.budget.charge(content.elf().map_or(0, |elf| elf.size() / 512) as u32);
         self.contents.borrow_mut().insert(entry.identity(), content.clone());
         content
     }

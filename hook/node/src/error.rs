@@ -2,6 +2,8 @@ use std::path::PathBuf;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    #[error("{} is cut short, or is no library for this CPU; unpack its package again", path.display())]
+    Damaged { path: PathBuf },
     /// Another error, with what was being done.
     #[error("{what}: {cause}")]
     While { what: String, cause: Box<Error> },

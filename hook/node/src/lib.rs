@@ -163,6 +163,14 @@ impl Library {
 }
 
 impl Node {
+    /// This machine, of which only the name is known.
+    pub fn unprobed() -> Self {
+        Self {
+            hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            ..Self::default()
+        }
+    }
+
     /// Reads a saved probe.
     pub fn open(path: &Path) -> Result<Self> {
         let node: Self = text_file::read_json(path, "the output of `cudagate probe --json`")?;

@@ -71,7 +71,15 @@ pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) ->
         let driver = prober.recall::<Driver>(&driver_name, options.max_age);
         (
             driver,
-            names.iter().map(|name| prober.recall::<SetFiles>(name, u64::MAX)).collect::<Vec<_>>(),
+            names
+                .iter()
+                .map(|name| {
+                    prober.recall::<SetFiles>(name, u64::MAX).filter(|set| {
+                        is_settled(set)
+                            || prober.recall::<SetFiles>(name, options.max_age).is_some()
+                    })
+                })
+                .collect::<Vec<_>>(),
         )
     };
     let (mut driver, mut sets) = recall();
@@ -94,19 +102,22 @@ pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) ->
     }
 
     // The trials run beside the driver's own probe, since each takes about as long.
+    // A package that is no newer than the driver is never used, and is not tried.
+    let running = std::cell::LazyCell::new(kernel::module_version);
     let trials: Vec<_> = unread
         .iter()
-        .map(|(_, set, _)| set.libcuda().map(|path| Child::start(Api::Cuda, path)))
+        .map(|(_, set, _)| {
+            set.libcuda()
+                .filter(|_| Some(&set.facts.version) > running.as_ref())
+                .map(|path| Child::start(Api::Cuda, path))
+        })
         .collect();
     let Driver { mut host, files, set } = driver.unwrap_or_else(|| prober.driver(&driver_name));
     for ((index, mut set, stamps), trial) in unread.into_iter().zip(trials) {
         let report = trial.map(|child| child.finish(timeout)).unwrap_or_default();
         set.facts.cuda = set.facts.cuda.or(report.cuda);
         set.facts.trial = report.attempt;
-        // 803 and 804 are the package's own failings. Anything else may be the node's, and pass.
-        let settled = set.facts.trial.state == AttemptState::Ok
-            || matches!(set.facts.trial.code, Some(803 | 804));
-        sets[index] = Some(prober.keep(&names[index], stamps, set, settled && is_healthy(&host)));
+        sets[index] = Some(prober.keep(&names[index], stamps, set, is_healthy(&host)));
     }
     drop(lock);
 
@@ -116,7 +127,7 @@ pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) ->
     });
     Node {
         format: FORMAT,
-        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        hostname: Node::unprobed().hostname,
         reason: host.gpus.is_empty().then(|| why_no_gpu(&host)),
         host,
         driver_files: files,
@@ -213,12 +224,17 @@ impl Prober<'_> {
     }
 }
 
+/// 803 and 804 are the package's own failings. Any other may pass, and is tried again in time.
+fn is_settled(set: &SetFiles) -> bool {
+    !set.facts.trial.went_wrong() || matches!(set.facts.trial.code, Some(803 | 804))
+}
+
 /// Inside a container's device cgroup, as at `createContainer`, a probe sees only some GPUs.
 fn is_healthy(host: &Host) -> bool {
     host.cuda_init.state == AttemptState::Ok
         && matches!(host.nvml.state, AttemptState::Ok | AttemptState::Missing)
         && host.gpus.len() >= kernel::gpu_bus_ids().len().max(1)
-        && host.gpus.iter().all(|gpu| !gpu.mig_enabled || !gpu.mig_devices.is_empty())
+        && host.gpus.iter().any(|gpu| !gpu.mig_enabled || !gpu.mig_devices.is_empty())
 }
 
 /// NVML knows who the GPUs are, and CUDA their limits. With MIG on, CUDA sees only one device.

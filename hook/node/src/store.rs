@@ -64,7 +64,7 @@ pub fn read(package: &Path, stamps: &mut Stamps) -> Result<SetFiles> {
         for path in entries.iter().filter(|path| catalog::is_member(files::name(path), &version)) {
             stamps.add(path);
             trust::check_if_root(path)?;
-            libraries.extend(Library::at(path));
+            libraries.push(Library::at(path).ok_or_else(|| Error::Damaged { path: path.clone() })?);
         }
         return Ok(SetFiles::new(Source::Site, &libcuda.path, version, libraries));
     }

@@ -107,6 +107,9 @@ pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
 
     let (mut report, mut changes) = (Report::default(), BTreeMap::new());
     arguments.selection.visit(&site.config, |record, _| {
+        if !record.has_facts() {
+            return Ok(());
+        }
         if record.policies.is_empty() && record.error.is_some() {
             report.undecided += 1;
             return Ok(());

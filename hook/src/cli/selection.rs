@@ -77,19 +77,24 @@ impl Selection {
     ) -> Result<()> {
         let configured = &config.log.path;
         let never_written = configured.try_exists().is_ok_and(|exists| !exists)
-            && !configured.with_added_extension("1").exists();
+            && record::rotated(configured).is_empty();
         let paths = if self.file.is_empty() && !never_written {
             std::slice::from_ref(configured)
         } else {
             &self.file
         };
         for path in paths {
-            let skipped =
-                record::read(
-                    path,
-                    |record, line| if self.takes(&record) { visit(record, line) } else { Ok(()) },
-                )?;
+            let mut has_records = false;
+            let skipped = record::read(path, |record, line| {
+                has_records = true;
+                if self.takes(&record) { visit(record, line) } else { Ok(()) }
+            })?;
             if let Some(first) = skipped.first() {
+                anyhow::ensure!(
+                    has_records,
+                    "{} holds no record that can be read; unpack it if it is compressed. {first}",
+                    path.display()
+                );
                 output::remark(&format!(
                     "skipped {}; the first is {first}",
                     output::count(skipped.len(), "line")

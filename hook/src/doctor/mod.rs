@@ -4,6 +4,7 @@ mod engines;
 mod health;
 mod node;
 mod site;
+mod start;
 
 pub use health::{Health, Status};
 
@@ -42,6 +43,7 @@ pub fn diagnose(file: &ConfigFile) -> Result<Diagnosis> {
     let (broken, working) = site::policies(&site)?;
     add("policy", broken);
     add("policies", vec![working]);
+    add("start", start::trial(&site, &node)?);
     add("cache", vec![site::cache(&site)]);
     add("log", vec![site::log(&site.config.log)]);
     for (engine, health) in engines::examine(file) {

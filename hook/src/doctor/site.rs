@@ -46,16 +46,16 @@ pub fn policies(site: &Site) -> Result<(Vec<Health>, Health)> {
 
 pub fn cache(site: &Site) -> Health {
     let folder = site.config.cache_dir.display();
-    match &site.cache.problem {
-        Some(problem) => Health::warn(
+    match (&site.cache.problem, site.cache.write_problem()) {
+        (Some(problem), _) => Health::warn(
             format!("not used, so every start is slow: {problem}"),
             "mend the folder, or set cache-dir",
         ),
-        None if !site.cache.is_writable() => Health::warn(
-            format!("{folder} cannot be written, so starts may be slow"),
-            "run `cudagate probe --refresh` as root",
+        (None, Some(problem)) => Health::warn(
+            format!("{folder} cannot be written, so starts may be slow: {problem}"),
+            "free some space, or run this as root",
         ),
-        None => Health::ok(folder.to_string()),
+        (None, None) => Health::ok(folder.to_string()),
     }
 }
 

@@ -22,29 +22,41 @@ pub fn names(spec: &Spec, id: Option<&str>) -> Names {
     };
     let pod = annotation(["io.kubernetes.cri.sandbox-namespace", "io.kubernetes.pod.namespace"])
         .zip(annotation(["io.kubernetes.cri.sandbox-name", "io.kubernetes.pod.name"]));
-    let from_cri = Names {
+    let mut names = Names {
         id: id.map(str::to_owned),
         name: annotation(["io.kubernetes.cri.container-name", "io.kubernetes.container.name"]),
         image: None,
+        digests: Vec::new(),
         pod: pod.map(|(namespace, name)| format!("{namespace}/{name}")),
     };
-    let manager = spec.annotations.get("io.container.manager").map(String::as_str);
-    let in_podmans_folder = spec.bundle.ends_with("userdata") && manager != Some("cri-o");
-    let (name, image) = match manager {
-        _ if in_podmans_folder || manager == Some("libpod") => podman(spec, id).unzip(),
-        Some("cri-o") => (None, spec.annotations.get("io.kubernetes.cri-o.ImageName").cloned()),
-        _ => match docker(spec, id) {
-            Some((name, image)) => (Some(name), Some(image)),
-            None => {
-                (None, annotation(["io.kubernetes.cri.image-name", "io.containerd.image.name"]))
-            }
-        },
+    // Anyone can set annotations, so they count only where no engine with records is to be seen.
+    let in_containers_storage = spec.bundle.ends_with("userdata");
+    let is_podman = in_containers_storage
+        || spec.annotations.get("io.container.manager").is_some_and(|manager| manager == "libpod");
+    let recorded = match is_podman {
+        true => podman(spec, id),
+        false if docker_folder(spec, id).is_some() => docker(spec, id),
+        false => {
+            let image = annotation(["io.kubernetes.cri.image-name", "io.containerd.image.name"]);
+            image.map(|image| Recorded { image, ..Recorded::default() })
+        }
     };
-    Names {
-        name: from_cri.name.clone().or(name),
-        image: image.filter(|image| !image.is_empty()),
-        ..from_cri
+    if let Some(Recorded { name, image, digests }) = recorded {
+        // The engine has checked a digest by which the image was asked for.
+        let asked = image.rsplit_once('@').map(|(_, digest)| digest.to_owned());
+        names.digests = digests.into_iter().chain(asked).collect();
+        (names.name, names.image) =
+            (names.name.or(name), Some(image).filter(|image| !image.is_empty()));
     }
+    names
+}
+
+/// What an engine knows of a container.
+#[derive(Default)]
+struct Recorded {
+    name: Option<String>,
+    image: String,
+    digests: Vec<String>,
 }
 
 /// The folder in which docker keeps a container's records. It binds `/etc/hostname` from there,
@@ -56,12 +68,13 @@ pub fn docker_folder(spec: &Spec, id: Option<&str>) -> Option<std::path::PathBuf
     Some(hostname.ancestors().nth(2).filter(|folder| folder.ends_with("containers"))?.join(id))
 }
 
-fn docker(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
+fn docker(spec: &Spec, id: Option<&str>) -> Option<Recorded> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Record {
         name: String,
         config: Config,
+        image: Option<String>,
     }
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
@@ -69,15 +82,19 @@ fn docker(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
         image: String,
     }
     let record: Record = read(&docker_folder(spec, id)?.join("config.v2.json"))?;
-    Some((record.name.trim_start_matches('/').to_owned(), record.config.image))
+    let name = Some(record.name.trim_start_matches('/').to_owned());
+    Some(Recorded { name, image: record.config.image, digests: Vec::from_iter(record.image) })
 }
 
+/// CRI-O keeps the same records.
 /// The bundle is `STORE/DRIVER-containers/ID/userdata`, and the root `STORE/DRIVER/LAYER/merged`.
-fn podman(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
+fn podman(spec: &Spec, id: Option<&str>) -> Option<Recorded> {
     #[derive(Deserialize)]
     struct Record {
         id: String,
         layer: String,
+        #[serde(default)]
+        image: String,
         #[serde(default)]
         metadata: String,
     }
@@ -113,5 +130,7 @@ fn podman(spec: &Spec, id: Option<&str>) -> Option<(String, String)> {
         .flatten()
         .find(is_this)?;
     let metadata: Metadata = serde_json::from_str(&record.metadata).ok()?;
-    Some((metadata.name, metadata.image))
+    let digests =
+        Vec::from_iter((!record.image.is_empty()).then(|| format!("sha256:{}", record.image)));
+    Some(Recorded { name: Some(metadata.name), image: metadata.image, digests })
 }

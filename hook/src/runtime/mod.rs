@@ -35,9 +35,11 @@ pub fn hook_entry(config: &ConfigFile, stage: &str, flags: &[&str]) -> Result<Ho
     args.extend(crate::logging::FLAG.get().map(|level| format!("--log-level={level}")));
     args.extend(["hook", stage].iter().chain(flags).map(|word| word.to_string()));
     let mut hook = Hook::default();
-    hook.set_path(std::env::current_exe().context("cannot tell where this program is")?)
-        .set_args(Some(args))
-        .set_timeout(Some(HOOK_TIMEOUT));
+    let program = std::env::current_exe().context("cannot tell where this program is")?;
+    // An upgrade has replaced the file since this process began.
+    let replaced =
+        program.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(Into::into);
+    hook.set_path(replaced.unwrap_or(program)).set_args(Some(args)).set_timeout(Some(HOOK_TIMEOUT));
     // With no `env`, runc up to 1.2 hands a createContainer hook the image's, LD_PRELOAD included.
     hook.set_env(Some(vec!["PATH=/usr/sbin:/usr/bin:/sbin:/bin".into()]));
     Ok(hook)
@@ -45,7 +47,8 @@ pub fn hook_entry(config: &ConfigFile, stage: &str, flags: &[&str]) -> Result<Ho
 
 /// The configuration, or what can be saved of a broken one and what is wrong with it.
 fn open_config(file: &ConfigFile) -> (Config, Option<anyhow::Error>) {
-    file.load().map_or_else(|error| (file.salvage(), Some(error.into())), |config| (config, None))
+    file.load_and_remember()
+        .map_or_else(|error| (file.salvage(), Some(error.into())), |config| (config, None))
 }
 
 /// A broken configuration stops a GPU container only while it says to enforce. Otherwise the
@@ -54,6 +57,22 @@ fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
     match open_config(file) {
         (config, Some(error)) if config.mode == Mode::Enforce => Err(error),
         (config, broken) => Ok((Site::new(config), broken)),
+    }
+}
+
+/// Logs a start that ended before the policies had anything to judge.
+fn record_failure(
+    site: &Site,
+    node: &Node,
+    container: &cudagate_judge::Container,
+    error: &anyhow::Error,
+) {
+    let input = cudagate_sdk::Input { host: node.host.clone(), ..Default::default() };
+    let mut record =
+        cudagate_judge::record::Record::new(&site.config, node, container.names.clone(), input);
+    record.error = Some(crate::exit::error_line(error));
+    if site.config.mode != Mode::Off {
+        cudagate_judge::record::append(&site.config.log, &record);
     }
 }
 

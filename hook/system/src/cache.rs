@@ -21,10 +21,15 @@ use std::time::Duration;
 /// Each folder keeps this many entries, and loses the oldest beyond that.
 const ENTRIES_PER_FOLDER: usize = 256;
 
+const SPARE: &str = "/run/cudagate/cache";
+
 #[derive(Default)]
 pub struct Cache {
     /// The site's, and then this user's own. Entries are written to the last.
     folders: Vec<(PathBuf, OwnedFd)>,
+    /// Where root's entries go when the site's disk is full. It is opened when first needed.
+    spare: OnceLock<Option<Box<Cache>>>,
+    has_spare: bool,
     /// Why the site's is not used.
     pub problem: Option<crate::Error>,
     /// Differs between builds whose entries do.
@@ -38,8 +43,8 @@ pub fn boot_id() -> Option<&'static str> {
 
 impl Cache {
     pub fn open(site: &Path, version: &'static str) -> Self {
-        let mut cache = Self { version, ..Self::default() };
         let uid = trust::host_uid();
+        let mut cache = Self { version, has_spare: uid == 0, ..Self::default() };
         if uid == 0 || site.exists() {
             cache.problem = cache.add(site).err();
         }
@@ -75,9 +80,20 @@ impl Cache {
         Ok(())
     }
 
+    fn spare(&self, create: bool) -> Option<&Self> {
+        let is_there = || self.spare.get().is_some() || create || Path::new(SPARE).exists();
+        let open = || {
+            let mut spare = Self { version: self.version, ..Self::default() };
+            spare.add(Path::new(SPARE)).ok().map(|()| Box::new(spare))
+        };
+        (self.has_spare && is_there()).then(|| self.spare.get_or_init(open).as_deref())?
+    }
+
     /// The trusted files of that name, this user's own first.
     fn candidates<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (File, Identity)> + 'a {
-        self.folders.iter().rev().filter_map(move |(_, folder)| {
+        let spare =
+            std::iter::once_with(|| self.spare(false)).flatten().flat_map(|spare| &spare.folders);
+        self.folders.iter().rev().chain(spare).filter_map(move |(_, folder)| {
             let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
             let file = rustix::fs::openat(folder, name, flags, Mode::empty()).ok()?;
             let stat = rustix::fs::fstat(&file).ok()?;
@@ -134,27 +150,44 @@ impl Cache {
     }
 
     pub fn store_bytes(&self, name: &str, mut bytes: Vec<u8>) {
-        let Some((path, folder)) = self.folders.last() else { return };
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        if self.write(name, &bytes).is_err() {
+            self.forget(name);
+            self.spare(true).map(|spare| spare.write(name, &bytes));
+        }
+    }
+
+    /// Why the site's folder takes no entry, if it does not.
+    pub fn write_problem(&self) -> Option<std::io::Error> {
+        let problem = self.write("trial", &[0; 60 << 10]).err();
+        self.forget("trial");
+        problem
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) -> std::io::Result<()> {
+        let (path, folder) = self.folders.last().ok_or(std::io::ErrorKind::NotFound)?;
         // Hooks in different PID namespaces can have the same process id.
         let temporary =
             format!("{name}.{}.{}", std::process::id(), jiff::Timestamp::now().as_nanosecond());
         let write = || -> std::io::Result<()> {
             let mut file = self.create(&temporary, OFlags::EXCL)?;
-            file.write_all(&bytes)?;
+            file.write_all(bytes)?;
             rustix::fs::fchmod(&file, 0o644.into())?;
             Ok(rustix::fs::renameat(folder, &temporary, folder, name)?)
         };
-        if write().is_err() {
+        let result = write();
+        if result.is_err() {
             _ = rustix::fs::unlinkat(folder, &temporary, AtFlags::empty());
         } else if bytes.len() > 64 << 10 || bytes[bytes.len() - 1] < 16 {
             // Listing costs more than storing, so only one small entry in sixteen prunes.
             prune(path.join(name).parent().unwrap_or(path));
         }
+        result
     }
 
     pub fn forget(&self, name: &str) {
-        if let Some((_, folder)) = self.folders.last() {
+        let spare = self.spare(false).and_then(|spare| spare.folders.last());
+        for (_, folder) in self.folders.last().into_iter().chain(spare) {
             _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
         }
     }
@@ -175,15 +208,9 @@ impl Cache {
     /// Lets one process do some slow work while the others wait for its result. The lock lasts
     /// as long as the file. Only its owner can open it, so no other user can hold up a start.
     pub fn lock(&self, name: &str, timeout: Duration) -> Option<File> {
-        let file = self.create(&format!("{name}.lock"), OFlags::empty()).ok()?;
+        let create = |cache: &Self| cache.create(&format!("{name}.lock"), OFlags::empty()).ok();
+        let file = create(self).or_else(|| create(self.spare(true)?))?;
         files::lock(&file, timeout).then_some(file)
-    }
-
-    /// Whether entries can be stored.
-    pub fn is_writable(&self) -> bool {
-        self.folders
-            .last()
-            .is_some_and(|(path, _)| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok())
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod cache;
 mod error;
 pub mod files;
+mod lease;
 mod macros;
 pub mod mounts;
 pub mod source;

@@ -64,12 +64,14 @@ pub struct MountInfo<'a> {
 }
 
 impl MountTable {
-    /// `None` for a mount that was made after the table was read.
+    /// `None` for a mount that was made after the table was read, or if it could not be read.
     pub fn find(&self, id: u64) -> Option<MountInfo<'_>> {
         let text = self.0.get_or_init(|| {
             let mut bytes = Vec::with_capacity(64 << 10);
-            _ = std::fs::File::open("/proc/self/mountinfo")
+            let read = std::fs::File::open("/proc/self/mountinfo")
                 .and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bytes));
+            // Half a line could say that a shared mount is not.
+            bytes.truncate(read.unwrap_or(0));
             String::from_utf8_lossy(&bytes).into_owned()
         });
         let prefix = format!("{id} ");

@@ -10,6 +10,14 @@ pub fn read(path: &Path) -> Result<String> {
     decode(bytes).with_context(|| path.display().to_string())
 }
 
+/// Reads a file that someone may be writing in place, as `cp` does, and that may have comments in
+/// another encoding. Bytes that are not UTF-8 become U+FFFD.
+pub fn read_settled(path: &Path) -> Result<String> {
+    let bytes = crate::lease::read_whole(path)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(decode(bytes.clone()).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
 pub fn read_json<T: DeserializeOwned>(path: &Path, what: &str) -> Result<T> {
     serde_json::from_str(&read(path)?).with_context(|| format!("{} is not {what}", path.display()))
 }

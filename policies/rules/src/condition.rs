@@ -12,7 +12,9 @@ use std::collections::BTreeMap;
 #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Condition {
-    /// The image's name, as the engine gives it.
+    /// Whether a limit kept part of the image from being read.
+    incomplete: Option<bool>,
+    /// The image's name, as the engine gives it, or its digest.
     image: Vec<Pattern>,
     /// The path or file name of the entry point, or of a program that it may run.
     program: Vec<Pattern>,
@@ -59,10 +61,12 @@ impl Condition {
                 .chain(&image.launch.programs)
         };
         any(&self.image, |pattern| {
-            container.image.as_ref().is_some_and(|name| pattern.matches(name))
+            (container.image.is_some() || !container.image_digests.is_empty())
+                && container.is_image(pattern)
         }) && any(&self.program, |pattern| {
             programs().any(|path| pattern.matches(path) || pattern.matches(file_name(path)))
-        }) && all_present(&self.annotation, &container.annotations)
+        }) && self.incomplete.is_none_or(|wanted| wanted != image.gaps.is_empty())
+            && all_present(&self.annotation, &container.annotations)
             && all_present(&self.env, &container.env)
             && (!self.asks_about_gpus() || input.gpus().any(|gpu| self.matches_gpu(gpu)))
             && any(self.driver.as_slice(), |range| {

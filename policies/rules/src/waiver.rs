@@ -4,7 +4,7 @@ use cudagate_sdk::{Action, Decision, Finding, Input, ParseError, Pattern};
 use std::fmt;
 use std::str::FromStr;
 
-/// A waiver matches on the image's name alone, which the engine gives and the image cannot set.
+/// A waiver matches on the image's name or digest alone, which the engine gives and the image cannot set.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Waiver {
@@ -20,8 +20,7 @@ pub struct Waiver {
 
 impl Waiver {
     pub fn act(&self, input: &Input, decision: &mut Decision) {
-        let name = input.container.image.as_deref().unwrap_or("");
-        if !self.image.iter().any(|pattern| pattern.matches(name)) {
+        if !self.image.iter().any(|pattern| input.container.is_image(pattern)) {
             return;
         }
         let Self { code, owner, expires, .. } = self;

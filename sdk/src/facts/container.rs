@@ -9,6 +9,10 @@ use std::collections::BTreeMap;
 pub struct Container {
     /// The image's name, where the engine gives one.
     pub image: Option<String>,
+    /// Its id, and the digest by which it was asked for, where the engine tells. Unlike a name,
+    /// these cannot be given to another image.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub image_digests: Vec<String>,
     /// The first argument. The others are withheld, since they may hold secrets.
     pub program: Option<String>,
     /// The file names of the programs that the arguments run, behind launchers and `sh -c`.
@@ -88,6 +92,17 @@ const SHELL_HELPERS: [&str; 22] = [
 ];
 
 impl Container {
+    /// Whether a pattern fits the image: its digests if the pattern is `sha256:…` or ends in
+    /// `@sha256:…`, and otherwise its name.
+    pub fn is_image(&self, pattern: &crate::Pattern) -> bool {
+        let text = pattern.to_string();
+        let last = text.rsplit('@').next().unwrap_or(&text);
+        match last.starts_with("sha256:") && !last.contains('*') {
+            true => self.image_digests.iter().any(|digest| digest.eq_ignore_ascii_case(last)),
+            false => pattern.matches(self.image.as_deref().unwrap_or("")),
+        }
+    }
+
     /// Whether the names of its commands are other than those of the tools that mend a node.
     /// [`Input::needs_working_gpu`](crate::Input::needs_working_gpu) goes by the code instead.
     pub fn computes(&self) -> bool {

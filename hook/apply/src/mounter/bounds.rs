@@ -60,7 +60,14 @@ impl Mounter<'_> {
                 )?)
             }
             Some(mount) if mount.shared => Err(Error::SharedVolume),
-            _ => Ok(()),
+            Some(_) => Ok(()),
+            None if self.own.iter().any(|(own, _)| *own == id) => Ok(()),
+            // It was made since the table was read, as the binds in a mirrored folder are.
+            None => match mounts::MountTable::default().find(id) {
+                Some(mount) if mount.shared => Err(Error::SharedVolume),
+                Some(_) => Ok(()),
+                None => Err(Error::NoMount),
+            },
         }
     }
 }

@@ -19,6 +19,11 @@ impl Mounter<'_> {
         Ok(write_new(Spot { folder: self.work().as_fd(), name: OsStr::new(name) }, contents)?)
     }
 
+    pub fn stage_folder(&self, name: &str) -> Result<OwnedFd> {
+        rustix::fs::mkdirat(self.work(), name, 0o755.into())?;
+        Ok(Spot { folder: self.work().as_fd(), name: OsStr::new(name) }.open()?)
+    }
+
     /// Makes a link in the work folder, unless there is one.
     pub fn stage_link(&self, name: &str, target: &ImagePath) -> Result<()> {
         match rustix::fs::symlinkat(OsStr::from_bytes(target.as_bytes()), self.work(), name) {

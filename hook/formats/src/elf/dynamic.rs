@@ -6,6 +6,7 @@ use object::elf::{self, Dyn64, ProgramHeader64};
 
 const MAX_ENTRIES: u64 = 4096;
 const MAX_NEEDED: usize = 512;
+const MAX_NEEDED_BYTES: usize = 24 << 10;
 const MAX_NAME: usize = 512;
 const MAX_SEARCH_PATH: usize = 16 << 10;
 
@@ -65,7 +66,9 @@ impl<'a> Dynamic<'a> {
             })
         };
         let needed = self.entries.iter().filter(|(tag, _)| *tag == elf::DT_NEEDED).take(MAX_NEEDED);
-        elf.needed = needed.map(|(_, index)| text(*index, MAX_NAME)).collect();
+        let mut room = MAX_NEEDED_BYTES;
+        let fits = |name: &String| room.checked_sub(name.len()).map(|left| room = left).is_some();
+        elf.needed = needed.map(|(_, index)| text(*index, MAX_NAME)).take_while(fits).collect();
         elf.soname = self.value(elf::DT_SONAME).map(|index| text(index, MAX_NAME));
         elf.rpath = self.value(elf::DT_RPATH).map(|index| text(index, MAX_SEARCH_PATH));
         elf.runpath = self.value(elf::DT_RUNPATH).map(|index| text(index, MAX_SEARCH_PATH));

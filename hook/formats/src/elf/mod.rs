@@ -48,6 +48,9 @@ pub struct Elf {
     /// The `cu*` and `nvml*` symbols that it defines. Absent if its tables are too large to read.
     pub exports: Option<Symbols>,
     pub note: Option<CompatNote>,
+    /// Where the last segment that the loader maps ends in the file.
+    #[serde(skip)]
+    mapped_size: u64,
     /// Where `.nv_fatbin` is in the file.
     pub fatbins: Option<Range<u64>>,
     /// And `.rodata`.
@@ -56,6 +59,16 @@ pub struct Elf {
     pub opens_nothing: bool,
     /// Whether it is known not to start other programs.
     pub spawns_nothing: bool,
+}
+
+impl Elf {
+    /// Roughly the bytes that it holds.
+    pub fn size(&self) -> usize {
+        let texts =
+            self.needed.iter().chain(self.imports.all()).chain(&self.rpath).chain(&self.runpath);
+        texts.map(|text| text.len() + 32).sum::<usize>()
+            + self.exports.as_ref().map_or(0, Symbols::size)
+    }
 }
 
 impl Content {
@@ -67,8 +80,14 @@ impl Content {
     }
 }
 
+/// A file that is cut short is invalid: the loader would map it, and die of `SIGBUS`.
 pub fn read(file: &impl Bytes) -> Content {
-    read_with(file, |dynamic, table, elf| _ = symbols::read(file, dynamic, table, elf))
+    match read_with(file, |dynamic, table, elf| _ = symbols::read(file, dynamic, table, elf)) {
+        Content::Elf(elf) if file.up_to(elf.mapped_size.saturating_sub(1), 1).is_empty() => {
+            Content::Invalid
+        }
+        content => content,
+    }
 }
 
 /// Leaves out the symbols, so that it takes a few pages of any file.
@@ -107,11 +126,18 @@ fn read_with(
     };
     let sections = Sections::read(file, &header).unwrap_or_default();
     let interpreter = segments.iter().find(|segment| segment.p_type.get(LE) == elf::PT_INTERP);
+    let loaded = segments
+        .iter()
+        .filter(|segment| segment.p_type.get(LE) == elf::PT_LOAD && segment.p_filesz.get(LE) > 0);
     let mut elf = Elf {
         machine: header.e_machine.get(LE),
         interpreter: interpreter.map(|segment| string(&file.up_to(segment.p_offset.get(LE), 256))),
         fatbins: sections.named(b".nv_fatbin"),
         constants: sections.named(b".rodata"),
+        mapped_size: loaded
+            .map(|segment| range(segment.p_offset.get(LE), segment.p_filesz.get(LE)).end)
+            .max()
+            .unwrap_or(0),
         ..Elf::default()
     };
     if let Some(dynamic) = dynamic::Dynamic::read(file, &segments) {

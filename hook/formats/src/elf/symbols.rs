@@ -38,6 +38,10 @@ impl Symbols {
         self.0.split_whitespace()
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.0.len()
+    }
+
     fn sorted(mut names: Vec<String>) -> Self {
         names.sort();
         Self(names.join(" "))

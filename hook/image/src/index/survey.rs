@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 40;
 const MAX_PATH: usize = 1024;
 /// The folders and the candidates that are held of one folder.
 const MAX_NAMES: usize = 50_000;
-const MAX_CONSTANTS: u64 = 2 << 20;
+const MAX_CONSTANTS: u64 = 256 << 10;
 
 /// Folders of sources, data and caches, which are large and hold no code that is loaded.
 const PASSED_OVER: [&str; 20] = [

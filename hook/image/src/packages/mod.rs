@@ -110,11 +110,13 @@ impl<'a> Packages<'a> {
         }
         let is_managed = |file: &&ImagePath| {
             !self.owners.contains_key(file)
+                && !file.as_bytes().starts_with(b"/usr/local/")
                 && [&b"/usr/"[..], b"/opt/", b"/lib"]
                     .iter()
                     .any(|top| file.as_bytes().starts_with(top))
         };
-        let managed: std::collections::BTreeSet<_> = files.iter().filter(is_managed).cloned().collect();
+        let managed: std::collections::BTreeSet<_> =
+            files.iter().filter(is_managed).cloned().collect();
         self.owners.extend(dpkg::owners(&self.records, managed.clone()));
         self.owners.extend(rpm::owners(&self.records, managed));
     }

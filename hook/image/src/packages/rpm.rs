@@ -11,12 +11,15 @@ pub fn owners(records: &Records<'_>, mut files: BTreeSet<ImagePath>) -> Vec<(Ima
     let root = records.root;
     let names: BTreeSet<_> = files.iter().map(|file| file.name().to_owned()).collect();
     let database = DATABASES.iter().filter(|_| !files.is_empty()).find_map(|path| root.file(path));
-    let found = database.and_then(|file| root.parse(&file, |bytes| rpm::owners(bytes, MAX_LISTS, |name| names.contains(name))));
+    let found = database.and_then(|file| {
+        root.parse(&file, |bytes| rpm::owners(bytes, MAX_LISTS, |name| names.contains(name)))
+    });
     let mut owners = Vec::new();
     for rpm::Package { name, version, files: paths } in found.unwrap_or_default() {
         let [name, version] = [name, version].map(|field| text::shorten(&field, 255).into_owned());
         let package = Package { name, version, manager: Manager::Rpm };
-        let owned = paths.iter().filter_map(|path| files.take(&root.resolve(&ImagePath::new(path))?));
+        let owned =
+            paths.iter().filter_map(|path| files.take(&root.resolve(&ImagePath::new(path))?));
         owners.extend(owned.map(|file| (file, package.clone())));
     }
     owners

@@ -102,6 +102,35 @@ impl Document {
         Self::parse(&path.display().to_string(), &text_file::read(path)?)
     }
 
+    /// What can be parsed once the lines with mistakes are left out, and whether any had to be.
+    pub fn parse_around_mistakes(text: &str) -> (Self, bool) {
+        let mut lines: Vec<_> = text.lines().collect();
+        for left_out in 0..64 {
+            match Self::parse("", &lines.join("\n")) {
+                Ok(document) => return (document, left_out > 0),
+                Err(Error::Mistake { line, .. }) if !lines.is_empty() => {
+                    _ = lines.remove(line.min(lines.len()) - 1)
+                }
+                Err(_) => break,
+            }
+        }
+        (Self::default(), true)
+    }
+
+    /// Refuses text that was not UTF-8, anywhere but in a comment.
+    pub fn check_encoding(&self) -> Result<()> {
+        match &self.content {
+            Content::Text(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                Err(self.mistake("this line is not UTF-8; save the file as UTF-8"))
+            }
+            Content::List(items) => items.iter().try_for_each(Self::check_encoding),
+            Content::Table(entries) => {
+                entries.iter().try_for_each(|(_, value)| value.check_encoding())
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn parse(file: &str, text: &str) -> Result<Self> {
         let newlines = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
         let parser = Parser { file: file.into(), text, newlines };

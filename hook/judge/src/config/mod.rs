@@ -1,6 +1,7 @@
 //! The site's configuration.
 
 mod document;
+mod file;
 mod gpus;
 mod grants;
 mod policy;
@@ -8,13 +9,14 @@ mod shape;
 pub mod toolkit;
 
 pub use document::Document;
+pub use file::ConfigFile;
 pub use gpus::{Capabilities, GpusFromVariable};
 pub use grants::Grants;
 pub use policy::{OnError, Origin, PolicyConfig};
 
 use crate::error::Result;
 use cudagate_sdk::Pattern;
-use cudagate_system::trust;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -60,6 +62,8 @@ pub struct Config {
     pub probe_timeout: f64,
     /// In seconds.
     pub probe_max_age: u64,
+    /// In seconds.
+    pub start_timeout: u64,
     /// The real runtime behind the wrapper.
     pub runtime: Option<PathBuf>,
     /// Left out, it goes by how the wrapper was called.
@@ -127,6 +131,7 @@ impl Default for Config {
             cache_dir: "/var/cache/cudagate".into(),
             probe_timeout: 20.0,
             probe_max_age: 600,
+            start_timeout: 110,
             runtime: None,
             gpus_from_variable: None,
             capabilities: Capabilities::All,
@@ -153,73 +158,6 @@ impl Default for LogConfig {
     }
 }
 
-/// Where the configuration is: in the file that `--config` names, or at the default path.
-#[derive(Debug, Default, Clone)]
-pub struct ConfigFile(pub Option<PathBuf>);
-
-impl ConfigFile {
-    pub fn path(&self) -> &Path {
-        self.0.as_deref().unwrap_or(Path::new(DEFAULT_PATH))
-    }
-
-    /// Only the default file may be absent.
-    fn document(&self) -> Result<Option<Document>> {
-        if self.0.is_none() && cudagate_system::files::is_absent(self.path()) {
-            return Ok(None);
-        }
-        trust::check_if_root(self.path())?;
-        Document::open(self.path()).map(Some)
-    }
-
-    pub fn load(&self) -> Result<Config> {
-        self.document()?.map_or_else(
-            || Ok(Config::default()),
-            |document| Config::from_document(&document, self.path()),
-        )
-    }
-
-    /// The defaults, with those few keys that can be read from a broken file and that decide
-    /// whether its being broken may stop a container.
-    pub fn salvage(&self) -> Config {
-        let mut config = Config::default();
-        let Some(text) = trust::check_if_root(self.path())
-            .and_then(|()| cudagate_system::text_file::read(self.path()))
-            .ok()
-        else {
-            return config;
-        };
-        let top = text.lines().take_while(|line| !line.trim_start().starts_with('['));
-        // A key that withholds GPUs must not hand them out by being mistyped.
-        if top
-            .clone()
-            .any(|line| line.trim_start().replace('_', "-").starts_with("gpus-from-variable"))
-        {
-            config.gpus_from_variable = Some(GpusFromVariable::Switch(false));
-        }
-        for line in top.filter_map(|line| Document::parse("", line).ok()) {
-            if let Some(mode) = line.get("mode").and_then(|value| value.read().ok()) {
-                config.mode = mode;
-            } else if let Some(runtime) = line.get("runtime").and_then(|value| value.read().ok()) {
-                config.runtime = Some(runtime);
-            } else if let Some(roots) = line.get("driver-root").and_then(|value| value.read().ok())
-            {
-                config.driver_root = roots;
-            } else if let Some(value) = line.get("gpus-from-variable") {
-                config.gpus_from_variable = value.read().ok().or(config.gpus_from_variable);
-            }
-        }
-        config
-    }
-
-    /// The arguments that hand this choice of file on to a hook entry.
-    pub fn arguments(&self) -> Result<Vec<String>> {
-        Ok(match &self.0 {
-            Some(path) => vec!["--config".into(), std::path::absolute(path)?.display().to_string()],
-            None => Vec::new(),
-        })
-    }
-}
-
 impl Config {
     /// The rows of `cuda-data`, one on each line.
     pub fn cuda_rows(&self) -> String {
@@ -240,6 +178,9 @@ impl Config {
             document.get("probe-timeout").filter(|_| !(0.1..=600.0).contains(&config.probe_timeout))
         {
             return Err(timeout.mistake("`probe-timeout` must be from 0.1 to 600 seconds"));
+        }
+        if let Some(timeout) = document.get("start-timeout").filter(|_| config.start_timeout == 0) {
+            return Err(timeout.mistake("`start-timeout` must be at least 1 second"));
         }
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);

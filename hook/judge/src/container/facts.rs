@@ -102,6 +102,7 @@ impl Container {
     pub(crate) fn facts(&self, config: &Config) -> cudagate_sdk::Container {
         cudagate_sdk::Container {
             image: self.names.image.clone(),
+            image_digests: self.names.digests.clone(),
             program: self
                 .process
                 .args

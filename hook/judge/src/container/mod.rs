@@ -49,6 +49,9 @@ pub struct Names {
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
+    /// The image's id, and the digest by which it was asked for, where the engine tells.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub digests: Vec<String>,
     /// `NAMESPACE/NAME`
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,

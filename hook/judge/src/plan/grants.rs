@@ -47,13 +47,7 @@ pub fn tidy(finding: &mut Finding) {
     }
 }
 
-/// Returns one value for each action.
-pub fn check(
-    decision: &mut Decision,
-    grants: &Grants,
-    input: &Input,
-    sources: Sources,
-) -> Result<Vec<Granted>> {
+pub fn check_findings(decision: &mut Decision) -> Result<()> {
     ensure!(
         decision.findings.len().max(decision.actions.len()) <= MAX_ITEMS,
         Error::TooManyItems { limit: MAX_ITEMS }
@@ -65,10 +59,20 @@ pub fn check(
         );
         tidy(finding);
     }
+    Ok(())
+}
+
+/// Returns one value for each action.
+pub fn check(
+    actions: &[Action],
+    grants: &Grants,
+    input: &Input,
+    sources: Sources,
+) -> Result<Vec<Granted>> {
     let check = |action| {
         check_action(action, grants, input, sources).with_context(|| format!("it may not {action}"))
     };
-    decision.actions.iter().map(check).collect()
+    actions.iter().map(check).collect()
 }
 
 fn check_action(

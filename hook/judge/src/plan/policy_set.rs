@@ -85,7 +85,8 @@ impl PolicySet {
                     let (decision, trace) =
                         policy.decide(facts.after(&earlier), answers.clone(), &given.read);
                     let checked = decision.and_then(|mut decision| {
-                        Ok((grants::check(&mut decision, &given, input, sources)?, decision))
+                        grants::check_findings(&mut decision)?;
+                        Ok((grants::check(&decision.actions, &given, input, sources), decision))
                     });
                     (checked.map_err(Into::into), trace)
                 }
@@ -93,13 +94,22 @@ impl PolicySet {
             };
             let (granted, decision) = match checked {
                 Ok((granted, decision)) => {
-                    match grants::conflict(&config.name, &decision.actions, &actions) {
+                    let conflict = || grants::conflict(&config.name, &decision.actions, &actions);
+                    let fault = match &granted {
+                        Ok(_) => conflict()
+                            .map(|conflict| failure(config, OwnCode::PolicyConflict, conflict)),
+                        Err(error) => Some(failure(
+                            config,
+                            OwnCode::PolicyError,
+                            format!("policy {} failed: {error}", config.name),
+                        )),
+                    };
+                    match fault {
                         // Its findings stand, so that `on-error = "allow"` cannot lose a refusal.
-                        Some(conflict) => {
-                            let conflict = failure(config, OwnCode::PolicyConflict, conflict);
-                            (Vec::new(), decision.findings.into_iter().chain([conflict]).collect())
+                        Some(fault) => {
+                            (Vec::new(), decision.findings.into_iter().chain([fault]).collect())
                         }
-                        None => (granted, decision),
+                        None => (granted.unwrap_or_default(), decision),
                     }
                 }
                 Err(error) => {

@@ -21,6 +21,18 @@ fn generation(path: &Path, number: u32) -> PathBuf {
     if number == 0 { path.to_owned() } else { path.with_added_extension(number.to_string()) }
 }
 
+/// A log's rotated files, oldest first. Some numbers may be missing.
+pub fn rotated(path: &Path) -> Vec<PathBuf> {
+    let folder =
+        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let number = |file: PathBuf| {
+        files::name(&file).strip_prefix(files::name(path))?.strip_prefix('.')?.parse::<u32>().ok()
+    };
+    let numbers: std::collections::BTreeSet<_> =
+        files::list(folder).into_iter().filter_map(number).filter(|number| *number > 0).collect();
+    numbers.into_iter().rev().map(|number| generation(path, number)).collect()
+}
+
 /// Best effort: a full disk or a rootless start loses the record, not the container.
 pub fn append(config: &LogConfig, record: &Record) {
     if config.enabled
@@ -84,9 +96,7 @@ pub fn read<E: From<Error>>(
     path: &Path,
     mut visit: impl FnMut(Record, &str) -> Result<(), E>,
 ) -> Result<Vec<String>, E> {
-    let mut paths: Vec<_> =
-        (1..).map(|number| generation(path, number)).take_while(|path| path.exists()).collect();
-    paths.reverse();
+    let mut paths = rotated(path);
     if paths.is_empty() || path.exists() {
         paths.push(path.to_owned());
     }

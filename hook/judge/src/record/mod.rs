@@ -5,7 +5,7 @@ mod file;
 pub mod replay;
 mod stopwatch;
 
-pub use file::{append, read};
+pub use file::{append, read, rotated};
 pub use stopwatch::{Step, Stopwatch};
 
 use crate::Names;

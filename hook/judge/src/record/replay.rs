@@ -72,6 +72,11 @@ impl WhatIf {
 }
 
 impl Record {
+    /// False for a start that failed before its image was read.
+    pub fn has_facts(&self) -> bool {
+        self.error.is_none() || !self.input.date.is_empty()
+    }
+
     pub fn subject(&self) -> Subject {
         Subject::recorded(&self.input, Recorded::of(self))
     }

@@ -71,6 +71,13 @@ impl Sandbox {
             .native_unwind_info(false)
             .generate_address_map(false)
             .wasm_backtrace_max_frames(None);
+        // Checking each access costs time, and saves the 4 GiB of addresses that `ulimit -v` may deny.
+        if rustix::process::getrlimit(rustix::process::Resource::As).current.is_some() {
+            config
+                .memory_reservation(sandbox::MAX_MEMORY as u64)
+                .memory_guard_size(64 << 10)
+                .memory_reservation_for_growth(0);
+        }
         let engine = wasmtime::Engine::new(&config)?;
         let mut hasher = DefaultHasher::new();
         engine.precompile_compatibility_hash().hash(&mut hasher);

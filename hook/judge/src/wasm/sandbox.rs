@@ -13,7 +13,7 @@ use std::sync::Arc;
 use wasmtime::{Caller, InstancePre, Linker, Module, ResourceLimiter, Store, Trap};
 
 const FUEL_PER_CALL: u64 = 1000;
-const MAX_MEMORY: usize = 64 << 20;
+pub const MAX_MEMORY: usize = 64 << 20;
 pub const MAX_STACK: usize = 512 << 10;
 const MAX_OUTPUT: usize = 256 << 10;
 const MAX_QUESTIONS: usize = 256;

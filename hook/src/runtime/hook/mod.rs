@@ -58,6 +58,7 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     let GpuContainer { spec, id, nodes, pid, owner, hooks_follow, toolkit_follows } = entered;
     let (site, broken_config) = open_site(file)?;
     let _span = logging::to_file(&site.config, &id);
+    backstop(site.config.start_timeout);
     let reader = site.reader(tree.clone(), Platform::NATIVE);
     let mut container = Container { devices: Some(nodes), ..spec.container(Some(&id)) };
     if apply::has_run(&reader.root, &tree, &container) {
@@ -74,7 +75,8 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
 
     let (node, inspected, policies) =
         gather(&site, &mut container, toolkit_follows, reader, &mut clock);
-    let (subject, inspection) = inspected?;
+    let (subject, inspection) =
+        inspected.inspect_err(|error| super::record_failure(&site, &node, &container, error))?;
     let (policies, broken) = match (broken_config, policies) {
         (Some(error), _) | (_, Err(error)) => (PolicySet::default(), Some(error)),
         (None, Ok(policies)) => (policies, None),
@@ -152,6 +154,20 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     result
 }
 
+/// Ends a start that a disk or a volume holds up, with words that the runtime's own timeout lacks.
+fn backstop(seconds: u64) {
+    // Growing the table of descriptors while a second thread runs waits 20 ms for an RCU grace
+    // period, so it is grown first.
+    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 1000));
+    _ = std::thread::Builder::new().stack_size(128 << 10).spawn(move || {
+        std::thread::sleep(std::time::Duration::from_secs(seconds));
+        notify::hook_failed(&format!(
+            "cudagate: no decision after {seconds} s (start-timeout): a disk or a volume does not answer, or the node is overloaded"
+        ));
+        std::process::exit(2);
+    });
+}
+
 /// Probes and inspects, while another thread loads the policies. With the mode `off` there are none.
 fn gather(
     site: &Site,
@@ -160,9 +176,6 @@ fn gather(
     reader: Rc<Reader>,
     clock: &mut Stopwatch,
 ) -> (Node, Result<(Subject, Inspection)>, Result<PolicySet>) {
-    // Growing the table of descriptors while a second thread runs waits 20 ms for an RCU grace
-    // period, so it is grown first.
-    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 1000));
     std::thread::scope(|scope| {
         let load = || {
             if site.config.mode == Mode::Off {
@@ -172,7 +185,17 @@ fn gather(
             }
         };
         let loading = std::thread::Builder::new().spawn_scoped(scope, load);
-        let node = site.probe(Freshness::Cached);
+        let mut node = site.probe(Freshness::Cached);
+        // Switching MIG off leaves no cheap trace, so no container is refused for that from the cache.
+        let own = devices::assigned(container.devices.as_deref(), None, &node.host.gpus);
+        if node
+            .host
+            .gpus
+            .iter()
+            .any(|gpu| own.contains(&gpu.index) && gpu.mig_enabled && gpu.mig_devices.is_empty())
+        {
+            node = site.probe(Freshness::Fresh);
+        }
         if toolkit_follows {
             let coming = devices::expected_from_toolkit(&container.process.env, &node);
             container.devices.get_or_insert_default().extend(coming);

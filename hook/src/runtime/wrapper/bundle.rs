@@ -28,8 +28,17 @@ pub fn prepare(file: &ConfigFile, options: &Options, arguments: &[&str]) -> Resu
     let Ok(json) = cudagate_system::text_file::read(&path) else { return Ok(()) };
     let spec = Spec::parse(&json, bundle)
         .with_context(|| format!("{} is not an OCI runtime configuration", path.display()))?;
-    stale::check(&spec)?;
-    match edit(file, options, spec, &json, arguments.last().copied())? {
+    let id = arguments.last().copied();
+    let record = |error: &anyhow::Error| {
+        let (site, spec) = (Site::new(open_config(file).0), Spec::parse(&json, bundle));
+        spec.iter().for_each(|spec| {
+            crate::runtime::record_failure(&site, &Node::unprobed(), &spec.container(id), error)
+        });
+    };
+    match stale::check(&spec)
+        .and_then(|()| edit(file, options, spec, &json, id))
+        .inspect_err(record)?
+    {
         Some(edited) if edited != json => {
             Ok(files::replace(&path, edited.as_bytes(), Lifetime::Brief)?)
         }

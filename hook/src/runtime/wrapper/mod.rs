@@ -60,7 +60,7 @@ pub fn run(file: &ConfigFile, options: &Options, arguments: &[OsString]) {
 /// It has to be found for every verb and every container, whatever is wrong with the configuration.
 pub fn real_runtime(file: &ConfigFile, named: Option<&Path>) -> Result<PathBuf> {
     let is_other = |path: &PathBuf| !files::is_this_program(path);
-    match named.map(Path::to_owned).or_else(|| file.salvage().runtime) {
+    match named.map(Path::to_owned).or_else(|| super::open_config(file).0.runtime) {
         Some(path) if path.is_absolute() => {
             Some(path).filter(is_other).context("`runtime` in the configuration is cudagate itself")
         }
