@@ -260,6 +260,10 @@ fn containerd_through_ctr() {
         .call("save -o /run/t/old.tar localhost/old")
         .prints(&[]);
     ctr.call("images import /run/t/old.tar").prints(&[]);
+    machine
+        .cudagate("check containerd:localhost/old --env CUDA_VERSION=14.0 -- report")
+        .exits(1, &["requirement-unmet"]);
+    machine.cudagate("check containerd:localhost/old -- report").prints(&["repair"]);
     let run = |options: &str, command: &str| {
         ctr.call(format!("run --rm --runc-binary /run/t/bin/cudagate-runtime {options} localhost/old:latest test-$RANDOM {command}"))
     };

@@ -44,8 +44,9 @@ fn an_error_from_any_call_on_files_is_never_taken_for_absence() {
 #[test]
 fn a_loader_cache_of_any_length_keeps_its_entries() {
     let _machine = machine!("runc");
-    let image =
-        Image::new().copy(plain_library("libmine.so.1", "mine"), "/opt/lib/libmine.so.1").indexed("/opt/lib");
+    let image = Image::new()
+        .copy(plain_library("libmine.so.1", "mine"), "/opt/lib/libmine.so.1")
+        .indexed("/opt/lib");
     use cudagate_formats::ldcache::{CacheEntry, LdCache};
     let platform = cudagate_formats::platform::Platform::NATIVE;
     let cache =
@@ -66,8 +67,9 @@ fn a_loader_cache_of_any_length_keeps_its_entries() {
 #[test]
 fn a_committed_image_loads_its_own_library_again() {
     let machine = machine!("runc");
-    let image =
-        Image::new().copy(plain_library("libmpi.so.40", "image"), "/opt/mpi/libmpi.so.40").indexed("/opt/mpi");
+    let image = Image::new()
+        .copy(plain_library("libmpi.so.40", "image"), "/opt/mpi/libmpi.so.40")
+        .indexed("/opt/mpi");
     let site = Image::empty().copy(plain_library("libmpi.so.40", "site"), "/lib/libmpi.so.40");
     let mount =
         format!("mount = [{{ source = '{}', destination = '/opt/site' }}]", site.root.display());
@@ -210,7 +212,8 @@ fn a_waiver_goes_by_the_engines_records_and_can_name_a_digest() {
     };
     start("trusted").is_stopped(&["requirement-unmet"]);
     start(&format!("sha256:{}", "0".repeat(64))).is_stopped(&["requirement-unmet"]);
-    start(&format!("any@sha256:{}", id.trim())).prints(&["waived"]);
+    start(&format!("any@sha256:{}", id.trim())).prints(&[]);
+    assert!(machine.last_record()["findings"].to_string().contains("waived"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 use crate::{machine, needs};
-use serde_json::{Value, json};
+use serde_json::json;
 
 const HOST: &str = "--json --driver 550.90.07 --gpu sm_90:nvidia";
 
@@ -70,52 +70,18 @@ fn what_docker_holds_and_saves() {
     }
 }
 
-/// A layout whose index has another platform first. `script` makes the layers `1`, `2` and so on.
 fn layout(script: &str) -> Image {
-    let folder = Image::empty().sh(format!("mkdir -p blobs/sha256; cd blobs/sha256; {script}"));
-    // Digests are not verified, so each blob's is its name in hexadecimal.
-    let hex = |name: &str| {
-        format!("{:0>64}", name.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
-    };
-    let blob = |name: &str| {
-        _ = std::os::unix::fs::symlink(name, folder.path(&format!("blobs/sha256/{}", hex(name))));
-        json!({ "digest": format!("sha256:{}", hex(name)), "mediaType": "application/octet-stream", "size": 1 })
-    };
-    let layers: Vec<_> = (1..9)
-        .map(|number| number.to_string())
-        .filter(|name| folder.path(&format!("blobs/sha256/{name}")).exists())
-        .map(|name| blob(&name))
-        .collect();
-    let on = |name: &str, architecture: &str| {
-        let mut descriptor = blob(name);
-        descriptor["platform"] = json!({ "os": "linux", "architecture": architecture });
-        descriptor
-    };
-    let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    let files: [(&str, Value); 4] = [
-        ("index.json", json!({ "manifests": [blob("index")] })),
-        (
-            "blobs/sha256/index",
-            json!({ "manifests": [on("absent", "s390x"), on("manifest", own)] }),
-        ),
-        ("blobs/sha256/manifest", json!({ "config": blob("config"), "layers": layers })),
-        ("blobs/sha256/config", json!({ "config": { "Env": ["LD_LIBRARY_PATH=/a:/b:/c"] } })),
-    ];
-    files.iter().fold(folder, |folder, (path, json)| folder.file(path, json.to_string()))
+    crate::harness::layout(script, json!({ "Env": ["LD_LIBRARY_PATH=/a:/b:/c"] }))
 }
 
 #[test]
 fn a_named_user_has_their_own_packages() {
     let site = "home/ann/.local/lib/python3.11/site-packages";
-    let layout = layout(&format!(
-        "mkdir -p l/{{etc,usr/bin,usr/lib/python3.11,{site}/numba/cuda}}; cp $(type -P true) l/usr/bin/python3
+    let script = format!( "mkdir -p l/{{etc,usr/bin,usr/lib/python3.11,{site}/numba/cuda}}; cp $(type -P true) l/usr/bin/python3
          echo ann:x:1000:1000::/home/ann:/bin/sh >l/etc/passwd; tar -C l -cf 1 ."
-    ));
+    );
     let as_user = |user: &str| {
-        write(
-            layout.path("blobs/sha256/config"),
-            json!({ "config": { "User": user, "Cmd": ["python3"] } }).to_string(),
-        );
+        let layout = crate::harness::layout(&script, json!({ "User": user, "Cmd": ["python3"] }));
         try_sh(format!("cudagate check {} {HOST} --explain", layout.root.display()))
     };
     let framework =
@@ -148,7 +114,7 @@ fn whiteouts_hide_only_lower_layers() {
 }
 
 #[test]
-fn unpacking_writes_nothing_outside_its_scratch_folder() {
+fn reading_an_image_writes_none_of_its_files() {
     let outside = Image::empty().file("/kept", "kept");
     let (path, before) = (outside.root.display(), outside.snapshot());
     for script in [
@@ -171,7 +137,90 @@ fn unpacking_writes_nothing_outside_its_scratch_folder() {
             scratch.root.display(),
             layout.root.display()
         ));
-        assert!(ran.status == 0 || ran.err.contains("cannot unpack"), "{ran:?}");
+        assert!(ran.status == 0 || ran.err.contains("layer"), "{ran:?}");
         assert_eq!((outside.snapshot(), scratch.snapshot().len()), (before.clone(), 1), "{script}");
     }
+}
+
+#[test]
+fn a_damaged_layer_is_an_error_even_once_its_digest_is_known() {
+    let layout = layout("echo text >file; tar -czf 1 file");
+    let check = || try_sh(format!("cudagate check {} {HOST}", layout.root.display()));
+    check().prints(&[]);
+    for damage in ["printf x | dd of=$f bs=1 seek=30 conv=notrunc", ": >$f"] {
+        sh(format!(
+            "cd {}/blobs/sha256; f=$(grep -L schemaVersion * || true); {damage} 2>&1",
+            layout.root.display()
+        ));
+        check().exits(2, &["layer blobs/sha256/"]);
+    }
+    let archive = Image::empty().sh("head -c 300M /dev/zero | gzip -1 >zeros.tar.gz");
+    try_sh(format!("cudagate check {}/zeros.tar.gz {HOST}", archive.root.display()))
+        .exits(2, &["neither index.json"]);
+}
+
+/// Scripts, packages, links, compat and a loader cache.
+pub fn varied() -> Image {
+    let site = "/v/lib/python3.12/site-packages";
+    Image::new()
+        .compat(R595)
+        .copy(hopper_program(), "/opt/sim")
+        .copy(hopper_program(), &format!("{site}/old/_C.abi3.so"))
+        .file(&format!("{site}/old_gpu-1.0.dist-info/RECORD"), "old/__init__.py,,\nold/_C.abi3.so,,\n")
+        .file("/v/pyvenv.cfg", "home = /usr/bin")
+        .file("/app/train.py", "import os\nimport old\nprint('a secret')")
+        .file("/app/start", "#!/bin/sh\n. /app/settings.env\ncd /app && exec \"$@\"")
+        .file("/app/settings.env", "PATH=/v/bin:$PATH")
+        .sh("chmod +x app/start; cp usr/bin/ls usr/bin/python3.12; mkdir v/bin; ln -s /usr/bin/python3.12 v/bin/python; ln opt/sim opt/twin")
+}
+
+#[test]
+fn an_image_and_its_index_are_judged_as_its_root_filesystem_is() {
+    needs!("cc", "objcopy");
+    let image = varied();
+    let (layout, index) = (image.layout(json!({})), image.path("/../index"));
+    sh(format!("cudagate index {} --output {}", layout.root.display(), index.display()));
+    assert!(!sh(format!("zcat {}", index.display())).contains("a secret"));
+    for command in
+        ["/app/start python train.py", "/app/start /opt/twin", "sh", "report libcuda.so.1"]
+    {
+        let facts = |target: String| {
+            let mut decision = try_sh(format!("cudagate check --json --explain --driver 580.95.05 --gpu a100 {target} -- {command}")).json();
+            [
+                decision["input"]["image"].take(),
+                decision["findings"].take(),
+                decision["driver"].take(),
+            ]
+        };
+        let unpacked = facts(format!("--rootfs {}", image.root.display()));
+        assert_eq!(facts(layout.root.display().to_string()), unpacked, "{command}");
+        assert_eq!(facts(index.display().to_string()), unpacked, "{command}");
+    }
+}
+
+/// The file is never written again. If this fails, indexes that people have stored no longer open.
+#[test]
+fn an_index_of_format_1_still_opens() {
+    let check = |file: &str, gpu: &str| {
+        try_sh(format!("cudagate check {file} --driver 580.95.05 --gpu {gpu} --cpu x86_64"))
+    };
+    check("$CHECKOUT/tests/fixtures/index-1.gz", "h100").prints(&["runs"]);
+    check("$CHECKOUT/tests/fixtures/index-1.gz", "a100").exits(1, &["/opt/sim has no code"]);
+    let folder = Image::empty().sh("zcat $CHECKOUT/tests/fixtures/index-1.gz | sed 's/_index\":1/_index\":2/' | gzip >later; head -c 200 $CHECKOUT/tests/fixtures/index-1.gz >cut");
+    check(&format!("{}/later", folder.root.display()), "h100").exits(2, &["format 2"]);
+    check(&format!("{}/cut", folder.root.display()), "h100").exits(2, &[]);
+}
+
+#[test]
+fn a_program_or_an_environment_on_this_machine() {
+    needs!("cc", "objcopy");
+    let image = varied().sh("ln -sf ../../usr/bin/python3.12 v/bin/python");
+    let check = |target: &str| {
+        try_sh(format!(
+            "cudagate check {}{target} --driver 580.95.05 --gpu a100",
+            image.root.display()
+        ))
+    };
+    check("/opt/sim").exits(1, &["opt/sim has no code"]);
+    check("/v").exits(1, &["old-gpu 1.0"]);
 }

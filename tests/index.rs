@@ -4,9 +4,6 @@ use crate::harness::*;
 use crate::machine;
 use serde_json::Value;
 
-/// A program with kernels for sm_90 alone, which the A100 below cannot run.
-const BAD: &str = "echo 'int main() {}' | cc -xc - -o /run/t/main; objcopy --add-section .nv_fatbin=$CHECKOUT/tests/fixtures/fatbins/13.2-sass90.fatbin /run/t/main /run/t/gpu";
-
 /// A new container's root over some layers, the top one first.
 fn overlay(name: &str, layers: &[&Image]) -> String {
     let lower: Vec<_> = layers.iter().map(|layer| layer.root.display().to_string()).collect();
@@ -39,9 +36,9 @@ fn look(root: &str) -> (Vec<String>, usize) {
 #[test]
 fn a_layer_is_walked_once_and_later_layers_still_count() {
     let _machine = machine!("objcopy");
-    sh(BAD);
-    let base = Image::new().copy("/run/t/gpu", "/opt/a").copy("/run/t/gpu", "/opt/b");
-    let top = Image::empty().copy("/run/t/gpu", "/opt/c").sh("mknod opt/b c 0 0");
+
+    let base = Image::new().copy(hopper_program(), "/opt/a").copy(hopper_program(), "/opt/b");
+    let top = Image::empty().copy(hopper_program(), "/opt/c").sh("mknod opt/b c 0 0");
     let both = ["possible /opt/a", "possible /opt/b"].map(String::from).to_vec();
     assert_eq!(look(&overlay("first", &[&base])), (both.clone(), 1));
 
@@ -64,9 +61,10 @@ fn a_layer_is_walked_once_and_later_layers_still_count() {
 #[test]
 fn starts_that_meet_a_new_image_together_share_one_look() {
     let _machine = machine!("objcopy");
-    sh(BAD);
-    let base =
-        Image::new().copy("/run/t/gpu", "/opt/a").sh("mkdir many; cd many; seq 3000 | xargs mkdir");
+
+    let base = Image::new()
+        .copy(hopper_program(), "/opt/a")
+        .sh("mkdir many; cd many; seq 3000 | xargs mkdir");
     let starts = (0..6).map(|number| {
         check(&format!("--rootfs {} -- /opt/a &", overlay(&format!("c{number}"), &[&base])))
     });
@@ -80,8 +78,11 @@ fn starts_that_meet_a_new_image_together_share_one_look() {
 #[test]
 fn a_volume_is_looked_at_on_every_start() {
     let _machine = machine!("objcopy");
-    sh(BAD);
-    let (base, volume) = (Image::new().sh("mkdir app"), Image::empty().copy("/run/t/main", "/job"));
+
+    let (base, volume) = (
+        Image::new().sh("mkdir app"),
+        Image::empty().copy(hopper_program().with_file_name("main"), "/job"),
+    );
     let mut bundle =
         base.plain().volume(volume.root.to_str().unwrap(), "/app", &["rbind"]).write("/app/job");
     let root = overlay("c", &[&base]);
@@ -95,16 +96,16 @@ fn a_volume_is_looked_at_on_every_start() {
     };
     look().prints(&["afresh"]);
     assert!(!look().prints(&[]).err.contains("afresh"));
-    let _volume = volume.copy("/run/t/gpu", "/job");
+    let _volume = volume.copy(hopper_program(), "/job");
     look().exits(1, &["no-gpu-code"]);
 }
 
 #[test]
 fn packages_are_known_and_explain_shows_the_way() {
     let machine = machine!("objcopy");
-    sh(BAD);
+
     let image = Image::new()
-        .copy("/run/t/gpu", "/usr/bin/sim")
+        .copy(hopper_program(), "/usr/bin/sim")
         .file("/var/lib/dpkg/info/sim-gpu:amd64.list", "/.\n/bin/sim\n")
         .file(
             "/var/lib/dpkg/status",

@@ -6,6 +6,7 @@ mod allotment;
 mod apply;
 mod authoring;
 mod check;
+mod compat;
 mod drop_in;
 mod engines;
 mod faults;
@@ -21,6 +22,7 @@ mod parsers;
 mod policies;
 mod probe;
 
+mod registry;
 mod sandbox;
 mod stress;
 mod toolkit;

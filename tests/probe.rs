@@ -26,7 +26,7 @@ fn reports_the_module_the_gpus_and_the_store() {
     );
     assert_eq!(probe["gpus"][1]["brand"], "geforce");
     assert_eq!(probe["gpus"][2]["mig_devices"][1]["gpu_instance"], 2);
-    assert_eq!(probe["sets"][1]["trial"]["code"], 803);
+    assert_eq!(probe["sets"][1]["trial"]["state"], "not-tried");
     assert_eq!(probe["sets"][2]["trial"]["state"], "ok");
     assert_eq!(probe["sets"][2]["note"]["branches"], json!([535, 570, 580, 590, 595]));
     machine.cudagate("probe").prints(&[

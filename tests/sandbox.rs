@@ -133,7 +133,12 @@ fn root_refuses_what_another_user_can_write() {
     let machine = machine!();
     machine.store(R595).config("[[policy]]\nname = 'driver'\nsettings.strict-declarations = true\n[[policy]]\nname = 'fine'\npath = '/run/t/policies/fine.wasm'");
     write("/run/t/policies/fine.wasm", answers("{}"));
-    let check = || machine.cudagate("check --rootfs /run/fake --env CUDA_VERSION=13.2");
+    // `check` takes another user's configuration, so a command that does not goes first.
+    let check = || {
+        try_sh(
+            "cudagate replay >/dev/null; cudagate check --rootfs /run/fake --env CUDA_VERSION=13.2",
+        )
+    };
     let library = format!("{STORE}/595.45.04/usr/local/cuda/compat/libcuda.so.595.45.04");
     for (path, status) in [
         ("/etc/cudagate/config.toml", 2),
@@ -152,6 +157,9 @@ fn root_refuses_what_another_user_can_write() {
             sh(format!("chown 0 {path}; chmod o-w {path}"));
         }
     }
+    sh(
+        "chown 1000 /etc/cudagate/config.toml /run/t/policies/fine.wasm; cudagate check --rootfs /run/fake; chown 0 /etc/cudagate/config.toml /run/t/policies/fine.wasm",
+    );
     sh("chmod g+w /etc/cudagate/config.toml; chmod 1777 /run/t/policies");
     check().prints(&[]);
     sh("chmod 777 /var/cache/cudagate; rm /run/fake/calls");

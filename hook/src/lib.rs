@@ -5,6 +5,7 @@
 
 mod authoring;
 pub mod cli;
+mod compat_package;
 mod doctor;
 mod exit;
 mod install;

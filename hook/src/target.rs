@@ -1,22 +1,26 @@
 //! What `check` is pointed at.
 
 use crate::oci::{Spec, gpus};
-use anyhow::Result;
+use anyhow::{Context, Result};
+use cudagate_formats::ImagePath;
 use cudagate_formats::platform::Platform;
 use cudagate_formats::{Env, text};
+use cudagate_image::snapshot::Snapshot;
 use cudagate_image::tree::LiveTree;
-use cudagate_image::{ImageRoot, Process, Reader, archive};
-use cudagate_judge::{Container, Site, Subject};
+use cudagate_image::{Process, archive};
+use cudagate_judge::{Container, Site, Subject, Volume, VolumeKind};
 use cudagate_node::{Node, devices};
-use std::path::PathBuf;
+use cudagate_registry::Remote;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::Arc;
 
 pub enum Target {
     Rootfs(PathBuf),
     Bundle(PathBuf),
-    /// An archive, a layout, or a name in an engine's store.
+    /// An archive, a layout, an index, or a name in a registry or an engine's store.
     Image(String),
+    /// A program on this machine.
+    Program(PathBuf),
 }
 
 /// What the command line changes of a target.
@@ -29,20 +33,70 @@ pub struct Overrides {
     pub workdir: Option<String>,
     pub user: Option<String>,
     pub image_name: Option<String>,
+    pub registry: cudagate_registry::Options,
+    pub ignores_attached_index: bool,
 }
 
 /// A target that has been read, and can be judged on any host with its CPU.
 pub struct Opened {
     pub subject: Subject,
     container: Container,
-    /// The unpacked files, which go when this does.
-    _scratch: Option<tempfile::TempDir>,
+}
+
+/// Reads an image from wherever it is.
+pub fn snapshot(
+    site: &Site,
+    name: &str,
+    platform: &'static Platform,
+    overrides: &Overrides,
+) -> Result<(Snapshot, Option<Remote>)> {
+    let indexer = archive::Indexer { cache: &site.cache, platform };
+    let Some(reference) = name.strip_prefix(cudagate_registry::PREFIX) else {
+        return Ok((archive::open(name, &indexer)?, None));
+    };
+    let read = || {
+        let remote = Remote::find(reference, platform, overrides.registry)?;
+        let attached = match (!overrides.ignores_attached_index).then(|| remote.attached()) {
+            Some(Ok(Some(snapshot))) => {
+                eprintln!(
+                    "cudagate: {name} is judged by its attached index; --no-attached-index reads the image"
+                );
+                Some(snapshot)
+            }
+            Some(Err(error)) => {
+                eprintln!(
+                    "cudagate: the index attached to {name} is not used: {}",
+                    text::printable(&error.to_string())
+                );
+                None
+            }
+            _ => None,
+        };
+        anyhow::Ok((attached.map_or_else(|| remote.read(&indexer), Ok)?, Some(remote)))
+    };
+    read().with_context(|| name.to_owned())
 }
 
 impl Target {
+    /// A word of the command line: a program or a Python environment here, or else an image.
+    pub fn named(word: String) -> Self {
+        let (path, mut start) = (Path::new(&word), [0; 4]);
+        let read = std::fs::File::open(path)
+            .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
+        if read.is_ok() && (start == *b"\x7fELF" || start.starts_with(b"#!")) {
+            Self::Program(path.into())
+        } else if ["pyvenv.cfg", "conda-meta"].iter().any(|name| path.join(name).exists()) {
+            Self::Program(path.join("bin/python"))
+        } else {
+            Self::Image(word)
+        }
+    }
+
     pub fn name(&self) -> String {
         match self {
-            Self::Rootfs(path) | Self::Bundle(path) => path.display().to_string(),
+            Self::Rootfs(path) | Self::Bundle(path) | Self::Program(path) => {
+                path.display().to_string()
+            }
             Self::Image(name) => name.clone(),
         }
     }
@@ -53,8 +107,7 @@ impl Target {
         platform: &'static Platform,
         overrides: &Overrides,
     ) -> Result<Opened> {
-        let (mut container, mut entry_point, mut scratch) =
-            (Container::default(), Vec::new(), None);
+        let (mut container, mut entry_point) = (Container::default(), Vec::new());
         let mut user = None;
         let reader = match self {
             Self::Rootfs(path) => site.reader(Rc::new(LiveTree::open(path)?), platform),
@@ -65,9 +118,26 @@ impl Target {
                     container.devices.filter(|nodes| nodes.iter().any(gpus::is_gpu));
                 site.reader(Rc::new(spec.preview()?), platform)
             }
+            Self::Program(path) => {
+                entry_point = vec![std::path::absolute(path)?.display().to_string()];
+                container.process = Process {
+                    args: entry_point.clone(),
+                    env: Env::parse(
+                        std::env::vars_os()
+                            .map(|(name, value)| format!("{}={}", name.display(), value.display())),
+                    ),
+                    cwd: std::env::current_dir()?.display().to_string(),
+                    uid: rustix::process::getuid().as_raw(),
+                };
+                // As of a volume, only what the program leads to is looked at.
+                container
+                    .volumes
+                    .push(Volume { destination: ImagePath::new("/"), kind: VolumeKind::Bind });
+                site.reader(Rc::new(LiveTree::open(Path::new("/"))?), platform)
+            }
             Self::Image(name) => {
-                let archive::Unpacked { name, config, rootfs, scratch: folder } =
-                    archive::open(name, platform)?;
+                let Snapshot { header, tree } = snapshot(site, name, platform, overrides)?.0;
+                let config = header.config;
                 entry_point = config.entrypoint().clone().unwrap_or_default();
                 container.process = Process {
                     args: [entry_point.clone(), config.cmd().clone().unwrap_or_default()].concat(),
@@ -75,11 +145,9 @@ impl Target {
                     cwd: config.working_dir().clone().unwrap_or_default(),
                     uid: 0,
                 };
-                (container.names.image, user, scratch) =
-                    (name, config.user().clone(), Some(folder));
-                let root = ImageRoot::new(Rc::new(LiveTree::open(&rootfs)?), site.budgets.image);
-                // These files will never be seen again, so nothing of them is cached.
-                Reader::new(root, platform, Arc::default())
+                (container.names.image, container.names.digests, user) =
+                    (header.name, header.digests, config.user().clone());
+                site.reader(Rc::new(tree), platform)
             }
         };
         if let Some(user) = overrides.user.clone().or(user) {
@@ -104,7 +172,7 @@ impl Target {
         }
         container.names.image = overrides.image_name.clone().or(container.names.image);
         let (subject, _) = site.inspect(&container, reader)?;
-        Ok(Opened { subject, container, _scratch: scratch })
+        Ok(Opened { subject, container })
     }
 }
 

@@ -30,6 +30,7 @@ seen() {
 # Some hosts have the driver's OpenCL library and not the file that registers it. /etc is private.
 mkdir -p /etc/OpenCL/vendors
 [ -e /etc/OpenCL/vendors/nvidia.icd ] || echo libnvidia-opencl.so.1 >/etc/OpenCL/vendors/nvidia.icd
+store ""
 cudagate probe --refresh >/dev/null
 
 for capabilities in compute,utility utility video graphics display all; do
@@ -47,3 +48,4 @@ for capabilities in compute,utility utility video graphics display all; do
 done
 echo "      NVIDIA's runtime: $(grep -E 'finds|^links' "$work/nvidia.txt" | paste -sd';')"
 echo "      only under cudagate: $(comm -13 "$work/nvidia.txt" "$work/cudagate.txt" | paste -sd';')"
+store "$work/store"

@@ -1,6 +1,8 @@
 //! Root filesystems.
 
 use super::{Release, built, sh, write};
+use cudagate_image::archive::manifest::Descriptor;
+use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 pub const COMPAT: &str = "/usr/local/cuda/compat";
@@ -81,6 +83,11 @@ impl Image {
         self.sh(format!("echo {folder} >>etc/ld.so.conf.d/image.conf")).ldconfig()
     }
 
+    /// This root filesystem as an OCI layout with one layer.
+    pub fn layout(&self, config: Value) -> Self {
+        layout(&format!("tar -C {} -czf 1 .", self.root.display()), config)
+    }
+
     /// Every path with its kind, size and time.
     pub fn snapshot(&self) -> std::collections::BTreeSet<String> {
         sh(format!(
@@ -99,4 +106,44 @@ impl Image {
             .map(|line| line[1..].split(' ').next().unwrap().to_owned())
             .collect()
     }
+}
+
+/// An OCI layout whose index has another platform first. `script` makes the layers `1`, `2` and so on.
+pub fn layout(script: &str, config: Value) -> Image {
+    let (layers, folder) = (Image::empty().sh(script), Image::empty());
+    let blob = |kind: &str, bytes: &[u8]| {
+        let descriptor = Descriptor::of(&format!("application/vnd.oci.image.{kind}"), bytes);
+        write(folder.path(&format!("blobs/{}", descriptor.digest.replace(':', "/"))), bytes);
+        json!(descriptor)
+    };
+    let document = |kind: &str, mut value: Value| {
+        value["schemaVersion"] = 2.into();
+        blob(&format!("{kind}.v1+json"), value.to_string().as_bytes())
+    };
+    let layers: Vec<_> = (1..9)
+        .filter_map(|number| std::fs::read(layers.path(&number.to_string())).ok())
+        .map(|bytes| blob("layer.v1.tar+gzip", &bytes))
+        .collect();
+    let own = cudagate_formats::platform::Platform::NATIVE.oci_name;
+    let config =
+        document("config", json!({ "config": config, "os": "linux", "architecture": own }));
+    let manifests = [("s390x", json!([])), (own, json!(layers))].map(|(architecture, layers)| {
+        let mut descriptor = document("manifest", json!({ "config": config, "layers": layers }));
+        descriptor["platform"] = json!({ "os": "linux", "architecture": architecture });
+        descriptor
+    });
+    let index = json!({ "schemaVersion": 2, "manifests": [document("index", json!({ "manifests": manifests }))] });
+    folder
+        .file("index.json", index.to_string())
+        .file("oci-layout", r#"{"imageLayoutVersion": "1.0.0"}"#)
+}
+
+/// A program with kernels for sm_90 alone.
+pub fn hopper_program() -> PathBuf {
+    let fatbin = super::checkout("tests/fixtures/fatbins/13.2-sass90.fatbin");
+    built(&format!(
+        "echo 'int main() {{}}' | cc -xc - -o main; objcopy --add-section .nv_fatbin={} main gpu",
+        fatbin.display()
+    ))
+    .join("gpu")
 }

@@ -70,7 +70,8 @@ impl LdCache {
 
     /// Whether the bytes begin as a cache does, and have less than it lists.
     pub fn is_cut_short(bytes: &[u8], platform: &'static Platform) -> bool {
-        let is_whole = Self::parse(bytes.to_vec(), platform).is_some_and(|cache| cache.entries().count() == cache.count);
+        let is_whole = Self::parse(bytes.to_vec(), platform)
+            .is_some_and(|cache| cache.entries().count() == cache.count);
         (bytes.starts_with(MAGIC) || bytes.starts_with(OLD_MAGIC)) && !is_whole
     }
 

@@ -7,6 +7,8 @@ pub enum Error {
     #[error("{what}: {cause}")]
     While { what: String, cause: Box<Error> },
     #[error(transparent)]
+    Shared(std::sync::Arc<Error>),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
     Errno(#[from] rustix::io::Errno),
@@ -25,19 +27,23 @@ pub enum Error {
     #[error("it lacks {name}")]
     MissingBlob { name: String },
     #[error("it is for {other}, and the host runs {wanted} images")]
-    OtherCpu { other: oci_spec::image::Arch, wanted: oci_spec::image::Arch },
+    OtherCpu { other: String, wanted: String },
     #[error("it is not a whole tar archive")]
     NotTar,
     #[error("it is cut short, in {name}")]
     CutShort { name: String },
     #[error("it is more than {limit} folders deep")]
     TooDeep { limit: usize },
-    #[error("it is a sparse file of more than 64 GiB")]
-    SparseFileTooLarge,
-    #[error("the layer is cut short")]
-    LayerCutShort,
-    #[error("a folder is more than {limit} deep")]
-    FolderTooDeep { limit: usize },
+    #[error("it has {what}, which is more than cudagate reads")]
+    TooLarge { what: &'static str },
+    #[error("{path} is a hard link to nothing")]
+    NoLinkTarget { path: ImagePath },
+    #[error("it is damaged: its digest is {actual}, and should be {expected}")]
+    WrongDigest { expected: String, actual: String },
+    #[error("`{digest}` is no SHA-256 digest")]
+    BadDigest { digest: String },
+    #[error("it is an index of format {format}, which is for a later cudagate")]
+    LaterIndex { format: u32 },
     #[error("it holds several images ({names}); name one as PATH:TAG")]
     SeveralImages { names: String },
     #[error("it holds no such image, only {names}")]
@@ -53,10 +59,10 @@ pub enum Error {
     #[error("{name} is a folder but no OCI layout; for an unpacked image, pass --rootfs")]
     NotALayout { name: String },
     #[error(
-        "{name} is neither a file nor an image that podman or docker has here; nothing is pulled"
+        "{name} is neither a file nor an image that podman, docker or containerd has here; nothing is pulled, but docker://{name} reads it from its registry"
     )]
     NotFound { name: String },
-    #[error("`{engine} save {name}` failed: {output}")]
+    #[error("{engine} could not export {name}: {output}")]
     SaveFailed { output: String, engine: String, name: String },
 }
 

@@ -44,7 +44,9 @@ impl LdConf {
         let entry = root.file(CACHE);
         let size = entry.as_ref().map_or(0, |entry| entry.size() as usize);
         let bytes = entry.and_then(|entry| root.read(&entry, ldcache::MAX_SIZE));
-        let cut_short = bytes.as_ref().is_some_and(|bytes| bytes.len() < size && LdCache::is_cut_short(bytes, platform));
+        let cut_short = bytes
+            .as_ref()
+            .is_some_and(|bytes| bytes.len() < size && LdCache::is_cut_short(bytes, platform));
         let cache = bytes.and_then(|bytes| LdCache::parse(bytes, platform));
         let mut conf = Self {
             platform,

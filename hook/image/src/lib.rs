@@ -19,6 +19,7 @@ mod process;
 mod python;
 mod reader;
 mod root;
+pub mod snapshot;
 mod study;
 mod toolkit;
 pub mod tree;

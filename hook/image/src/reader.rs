@@ -67,8 +67,9 @@ impl Reader {
         if !self.root.budget.proceed() {
             return Rc::default();
         }
-        let content =
-            (entry.size() > 0).then(|| self.cached(Topic::Elf, entry, elf::read)).flatten();
+        let kept = self.root.tree.facts(&entry.path).map(|facts| facts.content.clone());
+        let content = kept
+            .or_else(|| (entry.size() > 0).then(|| self.cached(Topic::Elf, entry, elf::read))?);
         let content = Rc::new(match content.unwrap_or_default() {
             Content::Elf(elf) if elf.machine != self.platform.elf_machine => Content::Foreign,
             content => content,
@@ -81,6 +82,9 @@ impl Reader {
 
     pub fn gpu_code(&self, entry: &ImageFile) -> Option<GpuCode> {
         let section = self.content(entry).elf()?.fatbins.clone()?;
+        if let Some(facts) = self.root.tree.facts(&entry.path) {
+            return facts.code.clone();
+        }
         self.cached(Topic::Fatbin, entry, |file| {
             elf::fatbin::read(file, section, || self.root.budget.proceed())
         })?
@@ -101,15 +105,19 @@ impl Reader {
         let constants = constants.filter(|place| {
             place.end - place.start <= limit && self.may_search(place.end - place.start)
         });
+        let kept = || self.root.tree.facts(&entry.path).map(|facts| facts.names.clone());
         constants
             .and_then(|place| {
-                self.cached(Topic::Names, entry, |file| elf::library_names(file, place))
+                kept().or_else(|| {
+                    self.cached(Topic::Names, entry, |file| elf::library_names(file, place))
+                })
             })
             .unwrap_or_default()
     }
 
     pub fn toolkit_symbols(&self, entry: &ImageFile) -> ToolkitSymbols {
-        let read = || self.cached(Topic::Toolkit, entry, elf::toolkit_symbols);
+        let kept = || self.root.tree.facts(&entry.path)?.toolkit.clone();
+        let read = || kept().or_else(|| self.cached(Topic::Toolkit, entry, elf::toolkit_symbols));
         self.may_search(entry.size().min(1 << 20)).then(read).flatten().unwrap_or_default()
     }
 

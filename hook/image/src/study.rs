@@ -99,7 +99,15 @@ impl Question<'_> {
             .iter()
             .filter(|started| started.run.python.is_none())
             .flat_map(|started| &started.plugins.own);
+        let prefixes = started
+            .iter()
+            .flat_map(|started| &started.environment)
+            .map(|environment| &environment.prefix);
+        let conda = prefixes
+            .filter(|prefix| reader.root.folder_in(prefix, "conda-meta").is_some())
+            .map(|prefix| (&prefix.path, 2));
         let mut folders: Vec<_> = sites
+            .chain(conda)
             .chain(own.map(|folder| (folder, 2)))
             .filter(|(path, _)| is_mounted(path))
             .collect();

@@ -60,10 +60,15 @@ fn none_known<S: serde::Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
 pub struct Group {
     pub names: Vec<String>,
     pub node: Node,
+    /// The node as it is, where `node` is supposed to have another driver.
+    pub before: Option<Node>,
 }
 
-/// Reads host files, and the `.json` files in folders.
-pub fn read_hosts(paths: &[PathBuf]) -> Result<Vec<Group>> {
+/// Reads host files, and the `.json` files in folders. A bad one is an error only if none is good.
+pub fn read_hosts(
+    paths: &[PathBuf],
+    problems: &mut Vec<cudagate_node::Error>,
+) -> Result<Vec<Group>> {
     let (mut groups, mut by_key) = (Vec::<Group>::new(), HashMap::new());
     for path in paths {
         let members =
@@ -72,15 +77,21 @@ pub fn read_hosts(paths: &[PathBuf]) -> Result<Vec<Group>> {
             return Err(Error::NoHostFiles { folder: path.clone() });
         }
         for file in members {
-            let node = Node::open(&file)?;
+            let Ok(node) = Node::open(&file).map_err(|problem| problems.push(problem)) else {
+                continue;
+            };
             let index = *by_key.entry(likeness(&node)?).or_insert(groups.len());
             if index == groups.len() {
-                groups.push(Group { names: Vec::new(), node });
+                groups.push(Group { names: Vec::new(), node, before: None });
             }
             groups[index].names.push(stem(&file));
         }
     }
-    Ok(groups)
+    if groups.is_empty() && !problems.is_empty() {
+        Err(problems.remove(0).into())
+    } else {
+        Ok(groups)
+    }
 }
 
 fn stem(path: &Path) -> String {

@@ -2,6 +2,7 @@
 //! record. Every front end goes through [`decide`].
 
 mod answers;
+pub mod compat_plan;
 pub mod config;
 mod container;
 mod decide;

@@ -90,7 +90,11 @@ impl Site {
     }
 
     pub fn load_policy(&self, sandbox: &Sandbox, config: &PolicyConfig) -> Result<Policy> {
-        let policy = Policy::load(sandbox, config)?;
+        let policy = if self.config.is_untrusted {
+            Policy::open(sandbox, &config.origin)?.configure(&config.settings)
+        } else {
+            Policy::load(sandbox, config)
+        }?;
         self.config.check_visible(config, &policy.settings.wants)?;
         Ok(policy)
     }

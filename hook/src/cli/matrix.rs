@@ -3,13 +3,15 @@
 use super::output::{self, BAD, BOLD, DIM, PLAIN, Table, verdict_style};
 use super::{Exit, report};
 use crate::target::{Overrides, Target};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cudagate_judge::fleet::{Group, LowestDriver};
 use cudagate_judge::plan::{Outcome, PolicySet, Verdict};
 use cudagate_judge::{Site, decide, fleet};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
+use std::io::Write;
+use std::path::PathBuf;
 
 pub struct Fleet<'a> {
     pub site: &'a Site,
@@ -18,30 +20,74 @@ pub struct Fleet<'a> {
     pub hosts: &'a [Group],
 }
 
-#[derive(Serialize)]
-struct Matrix<'a> {
-    hosts: Vec<Column<'a>>,
-    images: Vec<Row>,
+#[derive(clap::Args)]
+pub struct Outputs {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// List every host of a group in the table
+    #[arg(long)]
+    names: bool,
+    /// Also add a summary in Markdown to this file
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+    /// Also write a JUnit report to this file
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+}
+
+impl Outputs {
+    pub fn has_files(&self) -> bool {
+        self.markdown.is_some() || self.junit.is_some()
+    }
 }
 
 #[derive(Serialize)]
-struct Column<'a> {
-    names: &'a [String],
-    description: String,
+pub struct Matrix<'a> {
+    pub hosts: Vec<Column<'a>>,
+    pub images: Vec<Row>,
+}
+
+#[derive(Serialize)]
+pub struct Column<'a> {
+    pub names: &'a [String],
+    pub description: String,
 }
 
 #[derive(Default, Serialize)]
-struct Row {
-    image: String,
+pub struct Row {
+    pub image: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-    lowest_driver: Option<LowestDriver>,
+    pub error: Option<String>,
+    pub lowest_driver: Option<LowestDriver>,
     /// One for each of `hosts`.
-    results: Vec<Outcome>,
+    pub results: Vec<Outcome>,
+    /// The same on the hosts' present drivers, where another is supposed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub before: Vec<Verdict>,
+}
+
+impl Row {
+    /// The verdict on one group, after the present one if that differs.
+    pub fn word(&self, index: usize) -> String {
+        let after = self.results[index].verdict;
+        let before = self.before.get(index).filter(|before| **before != after);
+        before.map(|before| format!("{} -> ", report::word(*before))).unwrap_or_default()
+            + report::word(after)
+    }
+}
+
+pub fn fix(outcome: &Outcome) -> Option<&str> {
+    outcome.at(cudagate_sdk::Severity::Reject).next()?.finding.fix.as_deref()
 }
 
 impl Fleet<'_> {
-    pub fn run(&self, targets: &[Target], overrides: &Overrides, json: bool) -> Result<Exit> {
+    pub fn run(
+        &self,
+        targets: &[Target],
+        overrides: &Overrides,
+        outputs: &Outputs,
+    ) -> Result<Exit> {
         let hosts = self
             .hosts
             .iter()
@@ -50,7 +96,16 @@ impl Fleet<'_> {
             hosts: hosts.collect(),
             images: targets.iter().map(|target| self.row(target, overrides)).collect(),
         };
-        if json { output::print_json(&matrix) } else { matrix.print() }?;
+        if outputs.json { output::print_json(&matrix) } else { matrix.print(outputs.names) }?;
+        if let Some(path) = &outputs.markdown {
+            let file = std::fs::File::options().create(true).append(true).open(path);
+            file.and_then(|mut file| file.write_all(super::ci::markdown(&matrix).as_bytes()))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        if let Some(path) = &outputs.junit {
+            std::fs::write(path, super::ci::junit(&matrix))
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
         let refused = matrix
             .images
             .iter()
@@ -71,7 +126,7 @@ impl Fleet<'_> {
 
     fn judge(&self, target: &Target, overrides: &Overrides, mut row: Row) -> Result<Row> {
         let (mut by_cpu, mut kinds) = (BTreeMap::new(), BTreeSet::new());
-        for Group { node, .. } in self.hosts {
+        for Group { node, before, .. } in self.hosts {
             let platform = node.platform()?;
             let opened = match by_cpu.entry(platform.name) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -84,6 +139,9 @@ impl Fleet<'_> {
                 }
             };
             row.results.push(decide(self.policies, &opened.subject, node).judgement.outcome);
+            row.before.extend(before.iter().map(|node| {
+                decide(self.policies, &opened.subject, node).judgement.outcome.verdict
+            }));
             // Whether PTX must be compiled, and so what the image needs, depends on the GPU.
             let gpus: BTreeSet<_> =
                 node.host.gpus.iter().map(|gpu| (gpu.compute_capability, gpu.brand)).collect();
@@ -100,7 +158,7 @@ impl Fleet<'_> {
 }
 
 impl Column<'_> {
-    fn label(&self) -> String {
+    pub fn label(&self) -> String {
         let first = cudagate_formats::text::shorten(&self.names[0], 20);
         if self.names.len() == 1 {
             first.into_owned()
@@ -111,7 +169,31 @@ impl Column<'_> {
 }
 
 impl Matrix<'_> {
-    fn print(&self) -> Result<()> {
+    /// Each image on each host counts once.
+    pub fn totals(&self) -> String {
+        let cells = || self.images.iter().flat_map(|row| row.results.iter().zip(&self.hosts));
+        let count = |verdict| {
+            cells()
+                .filter(|(outcome, _)| outcome.verdict == verdict)
+                .map(|(_, host)| host.names.len())
+                .sum::<usize>()
+        };
+        let [runs, repaired, refused] =
+            [Verdict::Allow, Verdict::Repair, Verdict::Reject].map(count);
+        let hosts = output::count(self.hosts.iter().map(|host| host.names.len()).sum(), "host");
+        let unread = self.images.iter().filter(|row| row.error.is_some()).count();
+        let unread = if unread > 0 {
+            format!(" {} could not be read.", output::count(unread, "image"))
+        } else {
+            String::new()
+        };
+        format!(
+            "{} on {hosts}: {runs} run, {repaired} repaired, {refused} refused.{unread}",
+            output::count(self.images.len(), "image")
+        )
+    }
+
+    fn print(&self, with_names: bool) -> Result<()> {
         let mut table = Table::with_heading(["HOSTS", "COUNT", "DRIVER AND GPUS"]);
         for host in &self.hosts {
             table.row([
@@ -121,6 +203,9 @@ impl Matrix<'_> {
             ]);
         }
         table.print()?;
+        for host in self.hosts.iter().filter(|host| with_names && host.names.len() > 1) {
+            output::say(format!("{}: {}", host.label(), host.names.join(" ")))?;
+        }
         let mut table = Table::default();
         for row in &self.images {
             table.blank();
@@ -133,16 +218,24 @@ impl Matrix<'_> {
             row.error
                 .iter()
                 .for_each(|error| table.row([(PLAIN, ""), (BAD, "error"), (PLAIN, error)]));
-            for (host, outcome) in self.hosts.iter().zip(&row.results) {
-                let verdict =
-                    (verdict_style(outcome.verdict), report::word(outcome.verdict).to_owned());
+            for (index, (host, outcome)) in self.hosts.iter().zip(&row.results).enumerate() {
+                let verdict = (verdict_style(outcome.verdict), row.word(index));
                 table.row([
                     (DIM, format!("  {}", host.label())),
                     verdict,
                     (PLAIN, report::gist(outcome)),
                 ]);
+                fix(outcome).into_iter().for_each(|fix| {
+                    table.row([
+                        (PLAIN, String::new()),
+                        (PLAIN, String::new()),
+                        (DIM, format!("Fix: {fix}")),
+                    ])
+                });
             }
         }
-        table.print()
+        table.blank();
+        table.print()?;
+        output::say(self.totals())
     }
 }

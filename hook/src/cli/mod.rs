@@ -2,10 +2,13 @@
 
 mod cdi;
 mod check;
+mod ci;
+mod compat;
 mod doctor;
 mod explain;
 mod generate;
 mod hook;
+mod index;
 mod install;
 mod log;
 mod matrix;
@@ -15,6 +18,7 @@ mod probe;
 mod replay;
 mod report;
 mod selection;
+mod targets;
 mod what_if;
 mod workload;
 
@@ -50,7 +54,12 @@ enum Command {
     /// Show this node's driver, GPUs and compat packages
     Probe(probe::Arguments),
     /// Say what would happen to an image, and change nothing
-    Check(check::Arguments),
+    Check(Box<check::Arguments>),
+    /// Write what `check` needs of an image to a small file, or attach that to the image
+    Index(index::Arguments),
+    /// Find out which compat packages are needed, and manage the compat store
+    #[command(subcommand)]
+    Compat(compat::Command),
     /// Explain a finding's code
     Explain(explain::Arguments),
     /// Check the node and the installation; exits 1 if the node is unfit
@@ -110,7 +119,9 @@ fn dispatch(Cli { config, log_level, command }: Cli) -> Result<Exit> {
     let config = &ConfigFile(config);
     match command {
         Command::Probe(arguments) => probe::run(config, arguments),
-        Command::Check(arguments) => check::run(config, arguments),
+        Command::Check(arguments) => check::run(config, *arguments),
+        Command::Index(arguments) => index::run(config, arguments),
+        Command::Compat(command) => compat::run(config, command),
         Command::Explain(arguments) => explain::run(arguments),
         Command::Doctor(arguments) => doctor::run(config, arguments),
         Command::Install(arguments) => install::install(config, arguments),

@@ -25,7 +25,7 @@ pub struct Selection {
     verdict: Option<Verdict>,
     /// Only starts since a date or a time in UTC, or within a span such as 30d or 2h
     #[arg(long, value_name = "WHEN", value_parser = since)]
-    since: Option<Timestamp>,
+    pub since: Option<Timestamp>,
 }
 
 fn since(text: &str) -> Result<Timestamp, &'static str> {

@@ -64,7 +64,33 @@ pub fn store(node: &Node) -> Vec<Health> {
     };
     let sets = node.sets.iter().map(|set| &set.facts).filter(|set| set.id.source == Source::Site);
     let problems = node.store_problems.iter();
+    let local = cudagate_system::files::list(std::path::Path::new("/usr/local"));
+    let installed: Vec<_> = local
+        .into_iter()
+        .filter(|path| !path.is_symlink())
+        .map(|path| path.join("compat"))
+        .filter(|path| path.is_dir())
+        .collect();
+    let is_news = |set: &DriverSet| {
+        node.sets.iter().all(|known| known.facts.version != set.version)
+            && compat::obstacle(set, &node.host, node.host.gpus.iter()).is_none()
+    };
+    let outside = cudagate_node::read_stores(&installed)
+        .0
+        .into_iter()
+        .map(|set| set.facts)
+        .filter(is_news)
+        .map(|set| {
+            Health::warn(
+                format!(
+                    "compat {} is installed in {}, and is not in the store",
+                    set.version, set.id.path
+                ),
+                "add that folder to compat-store",
+            )
+        });
     sets.map(health)
+        .chain(outside)
         .chain(problems.map(|problem| Health::warn(problem, "mend or remove it")))
         .collect()
 }

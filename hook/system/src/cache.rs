@@ -21,6 +21,8 @@ use std::time::Duration;
 /// Each folder keeps this many entries, and loses the oldest beyond that.
 const ENTRIES_PER_FOLDER: usize = 256;
 
+/// The folder of entries that only their owner may read, because they hold an image's scripts.
+pub const PRIVATE: &str = "private";
 const SPARE: &str = "/run/cudagate/cache";
 
 #[derive(Default)]
@@ -172,7 +174,10 @@ impl Cache {
         let write = || -> std::io::Result<()> {
             let mut file = self.create(&temporary, OFlags::EXCL)?;
             file.write_all(bytes)?;
-            rustix::fs::fchmod(&file, 0o644.into())?;
+            rustix::fs::fchmod(
+                &file,
+                if name.starts_with(PRIVATE) { 0o600 } else { 0o644 }.into(),
+            )?;
             Ok(rustix::fs::renameat(folder, &temporary, folder, name)?)
         };
         let result = write();

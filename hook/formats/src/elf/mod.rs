@@ -23,7 +23,7 @@ use std::ops::Range;
 const LE: LittleEndian = LittleEndian;
 
 /// What a file is to the loader.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub enum Content {
     Elf(Box<Elf>),
     /// For another class, byte order or machine. glibc passes over these.
@@ -33,7 +33,8 @@ pub enum Content {
     Invalid,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Elf {
     /// `e_machine`
     pub machine: u16,

@@ -104,7 +104,7 @@ fn walk(
     Some(table.is_some() && all.is_some())
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct ToolkitSymbols {
     /// Weak ones are left out.
     pub imports: Symbols,

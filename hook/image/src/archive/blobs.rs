@@ -1,30 +1,29 @@
-//! The files of a layout folder or of an archive, by name. An archive is read in place.
+//! The files of a layout folder or of an archive, by name. An archive is read once, from its start
+//! to its end, so it can be compressed or come from a pipe.
 
 use super::allowance::Allowance;
-use super::compression;
+use super::manifest::MAX_DOCUMENT;
+use super::{Indexer, compression};
 use crate::error::{Context, Error, Result};
-use cudagate_formats::elf::Bytes;
+use crate::snapshot::Layer;
 use cudagate_system::ensure;
-use cudagate_system::source::Source;
-use serde::de::DeserializeOwned;
+use pathrs::flags::OpenFlags;
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Take};
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::sync::Arc;
 
 const MAX_MEMBERS: usize = 100_000;
-const MAX_JSON: u64 = 8 << 20;
+const MAX_DOCUMENTS: usize = 128 << 20;
 
 pub enum Blobs {
     Folder(pathrs::Root),
-    Archive(PathBuf, HashMap<String, Member>),
+    Archive(HashMap<String, Member>),
 }
 
 pub enum Member {
-    File {
-        offset: u64,
-        size: u64,
-    },
+    Document(Vec<u8>),
+    /// With its digest. What is wrong with one counts only if the image has it.
+    Layer(Result<(Layer, String), Arc<Error>>),
     /// `docker save` stores a repeated layer as a link.
     Link(String),
 }
@@ -38,83 +37,106 @@ fn normal(path: &str) -> String {
     parts.join("/")
 }
 
+/// The digest in `blobs/sha256/DIGITS`, or in podman's `DIGITS.tar` and `DIGITS.json`.
+pub fn digest_in(name: &str) -> Option<String> {
+    let digits = name
+        .strip_prefix("blobs/sha256/")
+        .or(name.strip_suffix(".tar"))
+        .or(name.strip_suffix(".json"))?;
+    Some(format!("sha256:{digits}")).filter(|digest| super::digest::digits(digest).is_ok())
+}
+
 impl Blobs {
-    pub fn open(path: &Path, scratch: &Path) -> Result<Self> {
-        if path.is_dir() {
-            return Ok(Self::Folder(cudagate_system::files::confined(path)?));
-        }
-        let mut path = path.to_owned();
-        let source = Source::from(File::open(&path).context("cannot read it")?);
-        if compression::is_compressed(&source.up_to(0, 4)) {
-            path = scratch.join("uncompressed.tar");
-            std::io::copy(&mut compression::decompress(source.file)?, &mut File::create(&path)?)
-                .context("cannot decompress it")?;
-        }
+    pub fn read_archive(stream: impl Read, indexer: &Indexer<'_>) -> Result<Self> {
         let allowance = Allowance::default();
-        let (mut archive, mut members) =
-            (tar::Archive::new(allowance.meter(File::open(&path)?)), HashMap::new());
-        for entry in archive.entries_with_seek()?.take(MAX_MEMBERS) {
-            let entry = entry.ok().ok_or(Error::NotTar)?;
-            allowance.for_headers();
+        let mut archive = tar::Archive::new(allowance.meter(compression::decompress(stream)?));
+        let (mut members, mut kept) = (HashMap::new(), 0);
+        for entry in archive.entries()?.take(MAX_MEMBERS) {
+            let mut entry = entry.ok().ok_or(Error::NotTar)?;
+            allowance.for_data();
             let text =
                 |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(512)]).into_owned();
-            let (name, target) = (
+            let (name, target, size) = (
                 normal(&text(&entry.path_bytes())),
                 text(&entry.link_name_bytes().unwrap_or_default()),
+                entry.size(),
             );
+            let mut start = Vec::new();
+            entry.by_ref().take(512).read_to_end(&mut start)?;
+            let is_json =
+                matches!(start.trim_ascii_start(), [b'{' | b'[', ..]) && !start.contains(&0);
             let member = match entry.header().entry_type() {
                 tar::EntryType::Symlink => Member::Link(normal(&format!("{name}/../{target}"))),
                 tar::EntryType::Link => Member::Link(normal(&target)),
-                _ => Member::File { offset: entry.raw_file_position(), size: entry.size() },
+                _ if is_json && size <= MAX_DOCUMENT => {
+                    entry.read_to_end(&mut start)?;
+                    ensure!(start.len() as u64 == size, Error::CutShort { name });
+                    kept += start.len();
+                    Member::Document(start)
+                }
+                _ => {
+                    let mut stream = start.as_slice().chain(&mut entry).take(size);
+                    let layer = indexer.read(&mut stream, size, digest_in(&name).as_deref());
+                    std::io::copy(&mut stream, &mut std::io::sink())?;
+                    ensure!(stream.limit() == 0, Error::CutShort { name });
+                    kept += layer.as_ref().map_or(0, |(layer, _)| 16 * layer.0.len());
+                    Member::Layer(layer.map_err(Arc::new))
+                }
             };
+            ensure!(
+                kept <= MAX_DOCUMENTS,
+                Error::TooLarge { what: "more than 128 MiB of manifests and names" }
+            );
+            allowance.for_headers();
             members.insert(name, member);
         }
-        Ok(Self::Archive(path, members))
+        Ok(Self::Archive(members))
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.get(name).is_ok()
+    fn file(root: &pathrs::Root, name: &str) -> Option<(std::fs::File, u64)> {
+        let file = root.open_subpath(name, OpenFlags::O_RDONLY | OpenFlags::O_NONBLOCK).ok()?;
+        let size = file.metadata().ok().filter(std::fs::Metadata::is_file)?.len();
+        Some((file, size))
     }
 
-    pub fn get(&self, name: &str) -> Result<Take<File>> {
-        let missing = || Error::MissingBlob { name: name.to_owned() };
+    fn member<'a>(members: &'a HashMap<String, Member>, name: &str) -> Option<&'a Member> {
+        let next = |member: &&Member| {
+            if let Member::Link(target) = member { members.get(target) } else { None }
+        };
+        std::iter::successors(members.get(&normal(name)), next).take(8).last()
+    }
+
+    pub fn document(&self, name: &str) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
         match self {
-            Self::Folder(root) => {
-                let file = root
-                    .open_subpath(
-                        name,
-                        pathrs::flags::OpenFlags::O_RDONLY | pathrs::flags::OpenFlags::O_NONBLOCK,
-                    )
-                    .ok()
-                    .ok_or_else(missing)?;
-                let size = Some(file.metadata()?)
-                    .filter(std::fs::Metadata::is_file)
-                    .ok_or_else(missing)?
-                    .len();
-                Ok(file.take(size))
+            Self::Folder(root) if let Some((file, _)) = Self::file(root, name) => {
+                _ = file.take(MAX_DOCUMENT).read_to_end(&mut bytes)?
             }
-            Self::Archive(path, members) => {
-                let chain =
-                    std::iter::successors(members.get(&normal(name)), |member| match member {
-                        Member::Link(target) => members.get(target),
-                        Member::File { .. } => None,
-                    });
-                let Some(&Member::File { offset, size }) = chain.take(8).last() else {
-                    return Err(missing());
-                };
-                let mut file = File::open(path)?;
-                ensure!(
-                    offset.saturating_add(size) <= file.metadata()?.len(),
-                    Error::CutShort { name: name.to_string() }
-                );
-                file.seek(SeekFrom::Start(offset))?;
-                Ok(file.take(size))
+            Self::Archive(members)
+                if let Some(Member::Document(found)) = Self::member(members, name) =>
+            {
+                bytes.clone_from(found)
             }
+            _ => return Err(Error::MissingBlob { name: name.to_owned() }),
         }
+        Ok(bytes)
     }
 
-    pub fn json<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        serde_json::from_reader(std::io::BufReader::new(self.get(name)?.take(MAX_JSON)))
-            .with_context(|| format!("its {name} is malformed"))
+    /// A layer with its digest, which has been checked if its name tells it.
+    pub fn layer(&self, name: &str, indexer: &Indexer<'_>) -> Result<(Layer, String)> {
+        let layer = match self {
+            Self::Folder(root) if let Some((file, size)) = Self::file(root, name) => {
+                indexer.read(file, size, digest_in(name).as_deref())
+            }
+            Self::Archive(members)
+                if let Some(Member::Layer(read)) = Self::member(members, name) =>
+            {
+                read.as_ref()
+                    .map(|(layer, digest)| (Layer(layer.0.clone()), digest.clone()))
+                    .map_err(|error| Error::Shared(error.clone()))
+            }
+            _ => return Err(Error::MissingBlob { name: name.to_owned() }),
+        };
+        layer.with_context(|| format!("layer {name}"))
     }
 }

@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Read};
 /// A frame says how much history its decoder must keep. `zstd -19` asks for 8 MiB.
 const MAX_WINDOW: u64 = 64 << 20;
 
-pub fn is_compressed(start: &[u8]) -> bool {
+fn is_compressed(start: &[u8]) -> bool {
     matches!(
         start,
         [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]

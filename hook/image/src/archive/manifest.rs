@@ -1,56 +1,78 @@
-//! Finds an image's layers and configuration, in OCI's form or in `docker save`'s.
+//! Finds an image's layers and configuration behind OCI's indexes.
 
-use super::blobs::Blobs;
-use crate::error::{Error, Result};
+use super::digest;
+use crate::error::{Context, Error, Result};
 use cudagate_formats::platform::Platform;
 use cudagate_system::ensure;
-use oci_spec::image::{Arch, Config, Descriptor, Os};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 const MAX_NESTING: usize = 4;
+const MAX_LAYERS: usize = 512;
+pub const MAX_DOCUMENT: u64 = 8 << 20;
 
-pub struct Image {
-    pub name: Option<String>,
-    pub config: Config,
-    /// Blob names, lowest first.
-    pub layers: Vec<String>,
+/// oci-spec's types demand fields that older tools leave out, so these are narrow ones.
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Descriptor {
+    pub media_type: String,
+    pub digest: String,
+    pub size: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub artifact_type: Option<String>,
+    #[serde(skip_serializing)]
+    pub platform: Option<ImagePlatform>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
 }
 
-/// oci-spec's whole configuration and manifest demand fields that older tools leave out, so these
-/// are narrow ones made of its types.
-#[derive(Deserialize)]
-struct Configuration {
-    architecture: Option<Arch>,
-    config: Option<Config>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Saved {
-    config: String,
-    repo_tags: Option<Vec<String>>,
-    layers: Option<Vec<String>>,
+#[derive(Debug, Clone, Deserialize)]
+pub struct ImagePlatform {
+    os: String,
+    architecture: String,
 }
 
 /// An index or a manifest.
-#[derive(Deserialize)]
-struct Document {
-    manifests: Option<Vec<Descriptor>>,
-    config: Option<Descriptor>,
-    layers: Option<Vec<Descriptor>>,
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Document {
+    pub media_type: String,
+    pub manifests: Option<Vec<Descriptor>>,
+    pub config: Option<Descriptor>,
+    pub layers: Option<Vec<Descriptor>>,
 }
 
-fn blob(descriptor: &Descriptor) -> String {
-    format!("blobs/{}/{}", descriptor.digest().algorithm(), descriptor.digest().digest())
+pub struct Manifest {
+    pub name: Option<String>,
+    /// Of each document on the way, and last of the manifest itself.
+    pub way: Vec<Descriptor>,
+    pub config: Descriptor,
+    pub layers: Vec<Descriptor>,
 }
 
-fn names(descriptor: &Descriptor) -> Vec<String> {
-    let keys = ["io.containerd.image.name", oci_spec::image::ANNOTATION_REF_NAME];
-    keys.iter().filter_map(|key| descriptor.annotations().as_ref()?.get(*key).cloned()).collect()
+impl Descriptor {
+    pub fn of(media_type: &str, bytes: &[u8]) -> Self {
+        Self {
+            media_type: media_type.into(),
+            digest: digest::of(bytes),
+            size: bytes.len() as u64,
+            ..Self::default()
+        }
+    }
+
+    fn names(&self) -> Vec<String> {
+        let keys = ["io.containerd.image.name", oci_spec::image::ANNOTATION_REF_NAME];
+        keys.iter().filter_map(|key| self.annotations.get(*key).cloned()).collect()
+    }
 }
 
-/// The one candidate, or the one with that tag.
-fn pick<T>(candidates: Vec<T>, tag: Option<&str>, names: impl Fn(&T) -> Vec<String>) -> Result<T> {
+/// The one candidate, or the one with that tag. Candidates with one `identity` are one image.
+pub(super) fn pick<T>(
+    candidates: Vec<T>,
+    tag: Option<&str>,
+    names: impl Fn(&T) -> Vec<String>,
+    identity: impl Fn(&T) -> &str,
+) -> Result<T> {
     let all: Vec<_> = candidates.iter().flat_map(&names).collect();
     let has = |candidate: &T, tag: &str| {
         names(candidate).iter().any(|name| {
@@ -61,10 +83,9 @@ fn pick<T>(candidates: Vec<T>, tag: Option<&str>, names: impl Fn(&T) -> Vec<Stri
         .into_iter()
         .filter(|candidate| tag.is_none_or(|tag| has(candidate, tag)))
         .collect();
-    ensure!(
-        fitting.iter().all(|other| names(other) == names(&fitting[0])),
-        Error::SeveralImages { names: all.join(", ") }
-    );
+    let is_same =
+        |other: &T| names(other) == names(&fitting[0]) || identity(other) == identity(&fitting[0]);
+    ensure!(fitting.iter().all(is_same), Error::SeveralImages { names: all.join(", ") });
     ensure!(
         !fitting.is_empty(),
         Error::NoSuchImage {
@@ -74,60 +95,60 @@ fn pick<T>(candidates: Vec<T>, tag: Option<&str>, names: impl Fn(&T) -> Vec<Stri
     Ok(fitting.swap_remove(0))
 }
 
-pub fn choose(blobs: &Blobs, tag: Option<&str>, platform: &Platform) -> Result<Image> {
-    let wanted = Arch::from(platform.oci_name);
-    // docker 25 and later write both forms, and leave blobs of other platforms out of OCI's.
-    let (name, config, layers) = if blobs.has("manifest.json") {
-        let saved = pick(blobs.json::<Vec<Saved>>("manifest.json")?, tag, |saved| {
-            saved.repo_tags.clone().unwrap_or_default()
-        })?;
-        (
-            saved.repo_tags.into_iter().flatten().next(),
-            saved.config,
-            saved.layers.unwrap_or_default(),
-        )
-    } else {
-        ensure!(blobs.has("index.json"), Error::NotAnImage);
-        let (name, config, layers) = descend(blobs, tag, &wanted)?;
-        (name, blob(&config), layers.iter().map(blob).collect())
-    };
-    let config: Configuration = blobs.json(&config)?;
-    if let Some(other) =
-        config.architecture.filter(|other| *other != Arch::from("") && *other != wanted)
-    {
-        return Err(Error::OtherCpu { other, wanted });
-    }
-    Ok(Image { name, config: config.config.unwrap_or_default(), layers })
-}
-
-fn descend(
-    blobs: &Blobs,
+/// `fetch` gives a document by its digest, which is checked here.
+pub fn descend<E: From<Error>>(
+    mut bytes: Vec<u8>,
     mut tag: Option<&str>,
-    wanted: &Arch,
-) -> Result<(Option<String>, Descriptor, Vec<Descriptor>)> {
-    let (mut document, mut name) = (blobs.json::<Document>("index.json")?, None);
-    for _ in 0..MAX_NESTING {
+    platform: &Platform,
+    fetch: impl Fn(&str) -> Result<Vec<u8>, E>,
+) -> Result<Manifest, E> {
+    let (mut name, mut way) = (None, Vec::new());
+    for _ in 0..=MAX_NESTING {
+        let document: Document =
+            serde_json::from_slice(&bytes).context("its index or manifest is malformed")?;
+        way.push(Descriptor::of(&document.media_type, &bytes));
+        if let Some(config) = document.config {
+            let layers = document.layers.unwrap_or_default();
+            ensure!(
+                layers.len() <= MAX_LAYERS,
+                Error::TooLarge { what: "more than 512 layers" }.into()
+            );
+            let size = layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add);
+            ensure!(
+                size <= 256 << 30,
+                Error::TooLarge { what: "more than 256 GiB of layers" }.into()
+            );
+            layers
+                .iter()
+                .chain([&config])
+                .try_for_each(|blob| digest::digits(&blob.digest).map(drop))?;
+            return Ok(Manifest { name, way, config, layers });
+        }
         let Some(mut manifests) = document.manifests else { break };
         let platforms: Vec<_> = manifests
             .iter()
-            .filter_map(|found| found.platform().as_ref())
-            .map(|platform| format!("{}/{}", platform.os(), platform.architecture()))
+            .flat_map(|found| &found.platform)
+            .map(|on| format!("{}/{}", on.os, on.architecture))
             .collect();
         manifests.retain(|found| {
-            found.platform().as_ref().is_none_or(|platform| {
-                *platform.os() == Os::Linux && platform.architecture() == wanted
-            })
+            found
+                .platform
+                .as_ref()
+                .is_none_or(|on| on.os == "linux" && on.architecture == platform.oci_name)
         });
         ensure!(
             !manifests.is_empty(),
-            Error::NoSuchPlatform { platforms: platforms.join(", "), wanted: wanted.to_string() }
+            Error::NoSuchPlatform {
+                platforms: platforms.join(", "),
+                wanted: platform.oci_name.into()
+            }
+            .into()
         );
-        let chosen = pick(manifests, tag.take(), names)?;
-        name = name.or(names(&chosen).into_iter().next());
-        document = blobs.json(&blob(&chosen))?;
-        if let Some(config) = document.config {
-            return Ok((name, config, document.layers.unwrap_or_default()));
-        }
+        let chosen = pick(manifests, tag.take(), Descriptor::names, |found| &found.digest)?;
+        name = name.or(chosen.names().into_iter().next());
+        digest::digits(&chosen.digest)?;
+        bytes = fetch(&chosen.digest)?;
+        digest::check(digest::of(&bytes), &chosen.digest).context("its manifest")?;
     }
-    Err(Error::NoManifest)
+    Err(Error::NoManifest.into())
 }

@@ -1,126 +1,123 @@
-//! Images that are not unpacked yet: archives, layouts, and those in podman's or docker's store.
+//! Images that are not unpacked: archives, layouts, indexes, and those in an engine's store.
 
-mod allowance;
+pub(crate) mod allowance;
 mod blobs;
 pub mod compression;
-pub mod layer;
-mod manifest;
+pub mod digest;
+mod engines;
+mod indexer;
+pub mod manifest;
+
+pub use indexer::Indexer;
 
 use crate::error::{Context, Error, Result};
+use crate::snapshot::Snapshot;
 use blobs::Blobs;
-use cudagate_formats::platform::Platform;
 use cudagate_system::ensure;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use engines::Engine;
+use serde::Deserialize;
+use std::fs::File;
+use std::path::Path;
 
-pub struct Unpacked {
-    pub name: Option<String>,
-    pub config: oci_spec::image::Config,
-    pub rootfs: PathBuf,
-    pub scratch: tempfile::TempDir,
+/// An entry of `docker save`'s `manifest.json`.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Saved {
+    config: String,
+    repo_tags: Option<Vec<String>>,
+    layers: Option<Vec<String>>,
 }
 
-/// Takes `PATH`, `PATH:TAG` or a name. skopeo's prefixes settle which is meant.
-pub fn open(reference: &str, platform: &Platform) -> Result<Unpacked> {
-    // /tmp is often memory.
-    let parent = std::env::var_os("TMPDIR")
-        .map(PathBuf::from)
-        .or_else(|| Some(PathBuf::from("/var/tmp")).filter(|path| path.is_dir()))
-        .unwrap_or_else(std::env::temp_dir);
-    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let scratch =
-        tempfile::Builder::new().prefix("cudagate-").permissions(private).tempdir_in(&parent);
-    let scratch = scratch.with_context(|| {
-        format!("cannot make a scratch folder in {}; set TMPDIR", parent.display())
-    })?;
-    let (path, tag, name) = locate(reference, scratch.path())?;
-    unpack(&path, tag, name, platform, scratch).with_context(|| reference.to_owned())
-}
-
-/// The archive, the tag in it, and the name by which an engine was asked for it.
-fn locate<'a>(
-    reference: &'a str,
-    scratch: &Path,
-) -> Result<(PathBuf, Option<&'a str>, Option<&'a str>)> {
-    let (engines, name): (&[&str], _) = match reference.split_once(':') {
-        Some(("containers-storage", name)) => (&["podman"], name),
-        Some(("docker-daemon", name)) => (&["docker"], name),
+/// Takes `PATH`, `PATH:TAG` or a name. skopeo's prefixes, and `containerd:`, settle which is meant.
+pub fn open(reference: &str, indexer: &Indexer<'_>) -> Result<Snapshot> {
+    let (engines, name): (&[Engine], _) = match reference.split_once(':') {
+        Some(("containers-storage", name)) => (&[Engine::Podman], name),
+        Some(("docker-daemon", name)) => (&[Engine::Docker], name),
+        Some(("containerd", name)) => (&[Engine::Containerd], name),
         Some(("oci" | "oci-archive" | "docker-archive" | "dir", path)) => (&[], path),
-        _ => (&["podman", "docker"], reference),
+        _ => (&[Engine::Podman, Engine::Docker, Engine::Containerd], reference),
     };
     let splits = name.match_indices(':').map(|(at, _)| (&name[..at], Some(&name[at + 1..])));
     let holds_image = |path: &Path| {
         path.is_file()
             || ["index.json", "manifest.json"].iter().any(|file| path.join(file).is_file())
     };
-    if let Some((path, tag)) = [(name, None)]
-        .into_iter()
-        .chain(splits)
-        .find(|(path, _)| engines.len() != 1 && holds_image(Path::new(path)))
+    let mut places = [(name, None)].into_iter().chain(splits);
+    if let Some((path, tag)) =
+        places.find(|(path, _)| engines.len() != 1 && holds_image(Path::new(path)))
     {
-        return Ok((path.into(), tag, None));
+        return open_path(Path::new(path), tag, indexer).with_context(|| reference.to_owned());
     }
-    let quiet = |engine: &str, arguments: &[&str]| {
-        Command::new(engine).args(arguments).stdin(Stdio::null()).stdout(Stdio::null()).output()
-    };
-    let is_name = !name.starts_with(['/', '.', '-']);
-    let has_it = |engine: &&&str| {
-        is_name
-            && quiet(engine, &["image", "inspect", name])
-                .is_ok_and(|output| output.status.success())
-    };
-    let Some(engine) = engines.iter().find(has_it) else {
-        ensure!(!Path::new(name).is_dir(), Error::NotALayout { name: name.to_string() });
-        return Err(Error::NotFound { name: name.to_string() });
-    };
-    let (archive, spinner) = (
-        scratch.join("image.tar"),
-        ProgressBar::new_spinner().with_message(format!("{engine} is saving {name}")),
-    );
-    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
-    let output = quiet(engine, &["save", "--output", &archive.to_string_lossy(), name]);
-    spinner.finish_and_clear();
-    let output = output.with_context(|| format!("cannot run {engine}"))?;
-    ensure!(
-        output.status.success(),
-        Error::SaveFailed {
-            output: String::from_utf8_lossy(&output.stderr).trim().to_string(),
-            engine: engine.to_string(),
-            name: name.to_string()
+    for engine in engines.iter().filter(|_| !name.starts_with(['/', '.', '-'])) {
+        if let Some(blobs) = engine.read(name, indexer)? {
+            // docker saves every tag of a name that is given without one.
+            let latest = || assemble(&blobs, Some(&format!("{name}:latest")), indexer);
+            let snapshot = assemble(&blobs, None, indexer).or_else(|error| latest().or(Err(error)));
+            let mut snapshot = snapshot.with_context(|| reference.to_owned())?;
+            snapshot.header.name.get_or_insert_with(|| name.to_owned());
+            return Ok(snapshot);
         }
-    );
-    Ok((archive, None, Some(name)))
+    }
+    ensure!(!Path::new(name).is_dir(), Error::NotALayout { name: name.to_string() });
+    Err(Error::NotFound { name: name.to_string() })
 }
 
-fn unpack(
-    path: &Path,
-    tag: Option<&str>,
-    name: Option<&str>,
-    platform: &Platform,
-    scratch: tempfile::TempDir,
-) -> Result<Unpacked> {
-    let blobs = Blobs::open(path, scratch.path())?;
-    let image = manifest::choose(&blobs, tag, platform)?;
-    let rootfs = scratch.path().join("rootfs");
-    std::fs::create_dir(&rootfs)?;
-    let total =
-        image.layers.iter().map(|layer| Ok(blobs.get(layer)?.limit())).sum::<Result<u64>>()?;
-    let style =
-        ProgressStyle::with_template("unpacking {wide_bar} {bytes}/{total_bytes}, {eta} left")
-            .expect("it is valid");
-    let progress = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
-    for (number, name) in (1..).zip(&image.layers) {
-        let stream = compression::decompress(progress.wrap_read(blobs.get(name)?));
-        stream
-            .map_err(Into::into)
-            .and_then(|stream| layer::unpack(stream, &rootfs))
-            .with_context(|| format!("layer {number} ({name})"))?;
+fn open_path(path: &Path, tag: Option<&str>, indexer: &Indexer<'_>) -> Result<Snapshot> {
+    if path.is_dir() {
+        return assemble(&Blobs::Folder(cudagate_system::files::confined(path)?), tag, indexer);
     }
-    Ok(Unpacked {
-        name: image.name.or(name.map(str::to_owned)),
-        config: image.config,
-        rootfs,
-        scratch,
-    })
+    let open = || File::open(path).context("cannot read it");
+    let Some(snapshot) = Snapshot::read(open()?)? else {
+        return assemble(&Blobs::read_archive(open()?, indexer)?, tag, indexer);
+    };
+    let (other, wanted) =
+        (snapshot.header.architecture.clone(), indexer.platform.oci_name.to_owned());
+    ensure!(other == wanted, Error::OtherCpu { other, wanted });
+    Ok(snapshot)
+}
+
+fn assemble(blobs: &Blobs, tag: Option<&str>, indexer: &Indexer<'_>) -> Result<Snapshot> {
+    let blob = |digest: &str| format!("blobs/{}", digest.replace(':', "/"));
+    // docker 25 and later write both forms, and leave blobs of other platforms out of OCI's.
+    let (name, config, layers, manifests) = if let Ok(listed) = blobs.document("manifest.json") {
+        let all: Vec<Saved> =
+            serde_json::from_slice(&listed).context("its manifest.json is malformed")?;
+        let saved = manifest::pick(
+            all,
+            tag,
+            |saved| saved.repo_tags.clone().unwrap_or_default(),
+            |saved| &saved.config,
+        )?;
+        let mut names = saved.repo_tags.unwrap_or_default();
+        names.sort_by_key(|name| !tag.is_some_and(|tag| name.ends_with(tag)));
+        (names.into_iter().next(), saved.config, saved.layers.unwrap_or_default(), Vec::new())
+    } else {
+        let index = blobs.document("index.json").or(Err(Error::NotAnImage))?;
+        let found = manifest::descend(index, tag, indexer.platform, |digest| {
+            blobs.document(&blob(digest))
+        })?;
+        let manifests = found.way.into_iter().skip(1).map(|document| document.digest).collect();
+        (
+            found.name,
+            blob(&found.config.digest),
+            found.layers.iter().map(|layer| blob(&layer.digest)).collect(),
+            manifests,
+        )
+    };
+    let configuration = blobs.document(&config)?;
+    let checked = blobs::digest_in(&config)
+        .map_or(Ok(()), |expected| digest::check(digest::of(&configuration), &expected));
+    checked.context("its configuration")?;
+    // Older docker names a layer otherwise, and stores it plain, so the configuration has its digest.
+    let listed = serde_json::from_slice::<serde_json::Value>(&configuration).unwrap_or_default();
+    let layers = layers.iter().enumerate().map(|(index, name)| {
+        let (layer, actual) = blobs.layer(name, indexer)?;
+        let expected =
+            listed["rootfs"]["diff_ids"][index].as_str().filter(|_| name.ends_with("/layer.tar"));
+        expected
+            .map_or(Ok(()), |expected| digest::check(actual, expected))
+            .with_context(|| format!("layer {name}"))
+            .map(|()| layer)
+    });
+    indexer.assemble(name, &configuration, manifests, layers)
 }

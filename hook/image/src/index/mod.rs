@@ -8,6 +8,7 @@ mod own_layer;
 mod survey;
 
 pub use own_layer::describe as describe_own_layer;
+pub use survey::is_tied;
 
 use crate::tree::{Layers, Tree};
 use crate::{Error, Reader};
@@ -42,6 +43,9 @@ impl Index {
     ) -> Result<Self, Error> {
         let (top, limit) = (ImagePath::new("/"), reader.root.budget.limits.survey);
         let walk = |tree: &dyn Tree, mounts| Survey::new(tree, mounts, limit).run(&top);
+        if mounts.contains(&top) {
+            return Ok(Self::default());
+        }
         let Some(layers) = layers else { return walk(&*reader.root.tree, mounts) };
         let mut index = Self::default();
         // Each is dropped in turn, with the folders that it holds open.

@@ -85,7 +85,7 @@ impl<B: Bytes> Bytes for Metered<'_, B> {
     }
 }
 
-fn is_tied(path: &ImagePath, file: &impl Bytes) -> bool {
+pub fn is_tied(path: &ImagePath, file: &impl Bytes) -> bool {
     let content = elf::read_headers(file);
     let Some(elf) = content.elf() else { return false };
     // Reading every file's constants would be most of the image, so the path must suggest it.
@@ -209,6 +209,11 @@ impl<'a> Survey<'a> {
     }
 
     fn sniff(&mut self, path: ImagePath, stat: &Stat) -> Result<(), Error> {
+        if let Some(is_tied) = self.tree.facts(&path).map(|facts| facts.is_tied) {
+            self.charge(OPEN_COST);
+            self.index.files.extend(is_tied.then_some(path));
+            return Ok(());
+        }
         let opened =
             (stat.identity.size >= 64).then(|| attempt(&path, self.tree.open(&path, stat)));
         let Some(file) = opened.transpose()?.flatten().flatten() else { return Ok(()) };

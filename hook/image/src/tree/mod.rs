@@ -40,6 +40,11 @@ pub trait Tree {
     /// `None` unless it is a regular file, and still the one that `stat` was taken from.
     fn open(&self, path: &ImagePath, stat: &Stat) -> Result<Option<Box<dyn Contents>>>;
 
+    /// For an ELF file of which only the facts were kept.
+    fn facts(&self, _: &ImagePath) -> Option<&crate::snapshot::ElfFacts> {
+        None
+    }
+
     /// What makes a file's identity mean something beyond this tree, so that its facts can be cached.
     fn cache_scope(&self, _: &ImagePath, _: &Stat) -> Option<String> {
         None

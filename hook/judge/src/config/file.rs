@@ -41,6 +41,19 @@ impl ConfigFile {
         self.parse(self.text(trust::check_if_root)?.as_deref())
     }
 
+    /// For a command that changes nothing, such as `check` in CI, which takes another user's file.
+    /// Such a file cannot choose where native code is loaded from or where root writes.
+    pub fn load_to_judge(&self) -> Result<Config> {
+        let config = self.parse(self.text(|_| Ok(()))?.as_deref())?;
+        if self.0.is_none() && files::is_absent(self.path())
+            || trust::check_if_root(self.path()).is_ok()
+        {
+            return Ok(config);
+        }
+        let Config { driver_root, cache_dir, log, .. } = Config::default();
+        Ok(Config { driver_root, cache_dir, log, is_untrusted: true, ..config })
+    }
+
     fn last_good(&self) -> PathBuf {
         let path = std::path::absolute(self.path()).unwrap_or_default();
         Path::new(LAST_GOOD).join(&crate::wasm::digest(path.as_os_str().as_encoded_bytes())[..16])

@@ -77,6 +77,9 @@ pub struct Config {
     pub log: LogConfig,
     pub log_level: LogLevel,
     policy: Vec<policy::PolicyTable>,
+    /// Whether another user owns the file, whose policies are then taken whoever owns them.
+    #[serde(skip)]
+    pub is_untrusted: bool,
     /// The bundled and the site's policies, in the order they run.
     #[serde(skip)]
     pub policies: Vec<PolicyConfig>,
@@ -142,6 +145,7 @@ impl Default for Config {
             log: LogConfig::default(),
             log_level: LogLevel::Off,
             policy: Vec::new(),
+            is_untrusted: false,
             policies: policy::bundled(),
         }
     }

@@ -1,0 +1,81 @@
+//! An image without its bytes: every name and link, the facts of each ELF file, and the small texts
+//! that steer a launch. `cudagate index` writes it, and it is judged as the image would be.
+
+mod file;
+mod layer;
+mod text;
+
+pub use file::{ElfFacts, FileRecord};
+pub use layer::{Item, Layer};
+
+use crate::error::{Context, Error, Result};
+use crate::tree::MemoryTree;
+use cudagate_system::ensure;
+use serde::{Deserialize, Serialize};
+use std::io::{BufReader, Read, Write};
+
+/// The facts of ELF files are part of it, so a change to their fields needs a new number.
+pub const FORMAT: u32 = 1;
+/// The file is gzip, and this is how its JSON begins.
+const LEAD: &[u8] = b"{\"cudagate_index\":";
+const MAX_UNPACKED: u64 = 512 << 20;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Header {
+    pub name: Option<String>,
+    /// The image's id, and then the digests of its manifests.
+    pub digests: Vec<String>,
+    /// The CPU that it was read for, as OCI names it.
+    pub architecture: String,
+    pub config: oci_spec::image::Config,
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub header: Header,
+    pub tree: MemoryTree,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<H> {
+    cudagate_index: u32,
+    image: H,
+    files: Layer,
+}
+
+impl Snapshot {
+    pub fn write(&self, output: impl Write) -> Result<()> {
+        let mut packed = std::io::BufWriter::new(flate2::write::GzEncoder::new(
+            output,
+            flate2::Compression::best(),
+        ));
+        serde_json::to_writer(
+            &mut packed,
+            &Stored { cudagate_index: FORMAT, image: &self.header, files: self.tree.to_layer() },
+        )?;
+        packed.into_inner().map_err(std::io::IntoInnerError::into_error)?.finish()?;
+        Ok(())
+    }
+
+    /// `None` if the bytes are no index at all.
+    pub fn read(input: impl Read) -> Result<Option<Self>> {
+        let (mut input, mut start) =
+            (flate2::read::GzDecoder::new(input).take(MAX_UNPACKED), [0; LEAD.len() + 8]);
+        let Some(rest) = input.read_exact(&mut start).ok().and_then(|()| start.strip_prefix(LEAD))
+        else {
+            return Ok(None);
+        };
+        let format = String::from_utf8_lossy(rest)
+            .split(',')
+            .next()
+            .and_then(|number| number.parse().ok())
+            .unwrap_or(u32::MAX);
+        ensure!(format <= FORMAT, Error::LaterIndex { format });
+        let stored: Stored<Header> =
+            serde_json::from_reader(BufReader::new(start.as_slice().chain(input)))
+                .context("the index is damaged")?;
+        let mut snapshot = Self { header: stored.image, tree: MemoryTree::default() };
+        snapshot.tree.add_layer(stored.files)?;
+        Ok(Some(snapshot))
+    }
+}

@@ -1,0 +1,282 @@
+//! Requests to one repository: tokens, redirects and retries.
+
+use crate::credentials::{self, Login};
+use crate::error::{Context, Error, Result};
+use cudagate_image::archive::manifest::MAX_DOCUMENT;
+use cudagate_system::ensure;
+use oci_spec::distribution::Reference;
+use serde::Deserialize;
+use std::cell::RefCell;
+use std::io::Read;
+use std::time::Duration;
+use ureq::http::{Method, Request};
+use ureq::tls::{RootCerts, TlsConfig};
+use url::{Host, Url};
+
+const MAX_REDIRECTS: usize = 8;
+const MAX_TRIES: u32 = 6;
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+
+pub type Response = ureq::http::Response<ureq::Body>;
+pub type Headers<'a> = &'a [(&'a str, &'a str)];
+
+pub struct Client {
+    agent: ureq::Agent,
+    /// Up to `/v2/NAME/`.
+    pub base: Url,
+    reference: Reference,
+    plain_http: bool,
+    /// `pull`, or `pull,push`.
+    actions: &'static str,
+    authorization: RefCell<Option<String>>,
+}
+
+pub fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+pub fn body(response: Response) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    response.into_body().into_reader().take(MAX_DOCUMENT).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+/// `Retry-After` is a number of seconds, or a date.
+fn pause(response: &Response) -> Option<Duration> {
+    let value = header(response, "retry-after")?;
+    let until = || {
+        jiff::fmt::rfc2822::parse(value)
+            .ok()?
+            .timestamp()
+            .duration_since(jiff::Timestamp::now())
+            .try_into()
+            .ok()
+    };
+    value.parse().map(Duration::from_secs).ok().or_else(until)
+}
+
+impl Client {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, and the alternative needs cmake"
+    )]
+    pub fn new(reference: &Reference, plain_http: bool, actions: &'static str) -> Result<Self> {
+        let mut base = Url::parse(&format!(
+            "https://{}/v2/{}/",
+            reference.resolve_registry(),
+            reference.repository()
+        ))?;
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::new_with_certs(&credentials::authorities(reference.registry())?))
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+        let config = ureq::Agent::config_builder()
+            .tls_config(tls.build())
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(&base)))
+            .user_agent(concat!("cudagate/", env!("CARGO_PKG_VERSION")))
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .timeout_connect(Some(Duration::from_secs(20)))
+            .timeout_recv_response(Some(Duration::from_secs(60)))
+            // A download that takes longer, or has stalled, is resumed.
+            .timeout_recv_body(Some(Duration::from_secs(300)));
+        let agent = ureq::Agent::from(config.build());
+        if plain_http || is_loopback(&base) {
+            let mut plain = base.join("/v2/")?;
+            _ = plain.set_scheme("http");
+            // A TLS server answers a plain request with 400, or not at all.
+            let answer = agent.get(plain.as_str()).call();
+            if answer.is_ok_and(|answer| matches!(answer.status().as_u16(), 200 | 401 | 404 | 429))
+            {
+                _ = base.set_scheme("http");
+            }
+        }
+        Ok(Self {
+            agent,
+            base,
+            reference: reference.clone(),
+            plain_http,
+            actions,
+            authorization: RefCell::default(),
+        })
+    }
+
+    /// One request, again while the server or the network asks for that.
+    fn send(
+        &self,
+        method: &Method,
+        url: &Url,
+        headers: Headers<'_>,
+        body: &[u8],
+    ) -> Result<Response> {
+        let host = url.authority().to_owned();
+        let is_safe = url.scheme() == "https"
+            || self.plain_http
+            || (is_loopback(url) && is_loopback(&self.base));
+        ensure!(is_safe, Error::PlainHttp { host });
+        for tries in 1.. {
+            let request = headers.iter().fold(
+                Request::builder().method(method).uri(url.as_str()),
+                |request, (name, value)| request.header(*name, *value),
+            );
+            let result = if method == Method::GET {
+                self.agent.run(request.body(())?)
+            } else {
+                self.agent.run(request.body(body)?)
+            };
+            let usual = Duration::from_millis(100 << tries);
+            let is_transient = |kind| {
+                !matches!(
+                    kind,
+                    std::io::ErrorKind::InvalidData | std::io::ErrorKind::ConnectionRefused
+                )
+            };
+            let wait = match &result {
+                Ok(response) if matches!(response.status().as_u16(), 429 | 500 | 502..=504) => {
+                    Some(pause(response).unwrap_or(usual))
+                }
+                Err(ureq::Error::Io(error)) if is_transient(error.kind()) && tries < 3 => {
+                    Some(usual)
+                }
+                _ => None,
+            };
+            match wait.filter(|wait| tries < MAX_TRIES && *wait <= LONGEST_PAUSE) {
+                Some(wait) => std::thread::sleep(wait),
+                None => return result.with_context(|| format!("cannot reach {host}")),
+            }
+        }
+        unreachable!("the tries are bounded")
+    }
+
+    /// Follows redirects. Only the registry itself is sent the token.
+    fn follow(
+        &self,
+        method: &Method,
+        mut url: Url,
+        headers: Headers<'_>,
+        body: &[u8],
+    ) -> Result<(Response, bool)> {
+        for _ in 0..MAX_REDIRECTS {
+            let is_registry = url.origin() == self.base.origin();
+            let authorization = self.authorization.borrow().clone().filter(|_| is_registry);
+            let all: Vec<_> = headers
+                .iter()
+                .copied()
+                .chain(authorization.as_deref().map(|value| ("authorization", value)))
+                .collect();
+            let response = self.send(method, &url, &all, body)?;
+            if !response.status().is_redirection() {
+                return Ok((response, is_registry));
+            }
+            url = url.join(header(&response, "location").ok_or(Error::BadRedirect)?)?;
+        }
+        Err(Error::BadRedirect)
+    }
+
+    /// `None` for 404.
+    pub fn request(
+        &self,
+        method: Method,
+        url: Url,
+        headers: Headers<'_>,
+        body: &[u8],
+    ) -> Result<Option<Response>> {
+        let (mut response, is_registry) = self.follow(&method, url.clone(), headers, body)?;
+        if let Some(challenge) = header(&response, "www-authenticate")
+            .filter(|_| is_registry && response.status() == 401)
+        {
+            self.authorization.replace(self.answer(challenge)?);
+            response = self.follow(&method, url, headers, body)?.0;
+        }
+        if response.status() == 404 { Ok(None) } else { self.accept(response).map(Some) }
+    }
+
+    fn accept(&self, response: Response) -> Result<Response> {
+        let (host, status) = (self.base.authority().to_owned(), response.status().as_u16());
+        match status {
+            200..300 => Ok(response),
+            401 | 403 => Err(Error::Denied { host }),
+            _ => {
+                let errors: serde_json::Value =
+                    serde_json::from_slice(&body(response)?).unwrap_or_default();
+                let message = errors["errors"][0]["message"]
+                    .as_str()
+                    .map(|message| format!(": {}", cudagate_formats::text::shorten(message, 200)));
+                Err(Error::Status { host, status, detail: message.unwrap_or_default() })
+            }
+        }
+    }
+
+    /// The `Authorization` that meets a challenge.
+    fn answer(&self, challenge: &str) -> Result<Option<String>> {
+        #[derive(Deserialize)]
+        struct Token {
+            token: Option<String>,
+            access_token: Option<String>,
+        }
+        let login = credentials::find(self.reference.registry(), self.reference.repository())?;
+        let basic = if let Some(Login::Basic(pair)) = &login {
+            Some(format!("Basic {pair}"))
+        } else {
+            None
+        };
+        let parameter =
+            |name: &str| Some(challenge.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
+        let Some(realm) =
+            parameter("realm").filter(|_| challenge.to_ascii_lowercase().starts_with("bearer"))
+        else {
+            return Ok(basic);
+        };
+        let mut form = url::form_urlencoded::Serializer::new(String::new());
+        form.append_pair(
+            "scope",
+            &format!("repository:{}:{}", self.reference.repository(), self.actions),
+        );
+        form.extend_pairs(parameter("service").map(|service| ("service", service)));
+        let mut url = self.base.join(realm)?;
+        let response = if let Some(Login::RefreshToken(token)) = &login {
+            form.extend_pairs([
+                ("grant_type", "refresh_token"),
+                ("client_id", "cudagate"),
+                ("refresh_token", token),
+            ]);
+            self.send(
+                &Method::POST,
+                &url,
+                &[("content-type", "application/x-www-form-urlencoded")],
+                form.finish().as_bytes(),
+            )?
+        } else {
+            url.query_pairs_mut()
+                .extend_pairs(url::form_urlencoded::parse(form.finish().as_bytes()));
+            self.send(
+                &Method::GET,
+                &url,
+                basic.as_deref().map(|value| ("authorization", value)).as_slice(),
+                &[],
+            )?
+        };
+        let Token { token, access_token } = serde_json::from_slice(&body(self.accept(response)?)?)
+            .context("the registry's token is malformed")?;
+        Ok(Some(format!("Bearer {}", token.or(access_token).ok_or(Error::NoToken)?)))
+    }
+
+    pub fn get(&self, path: &str, headers: Headers<'_>) -> Result<Option<Response>> {
+        self.request(Method::GET, self.base.join(path)?, headers, &[])
+    }
+
+    pub fn absent(&self, what: &str) -> Error {
+        Error::Status {
+            host: self.base.authority().to_owned(),
+            status: 404,
+            detail: format!(": it has no {what}"),
+        }
+    }
+}

@@ -1,0 +1,40 @@
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Another error, with what was being done.
+    #[error("{what}: {cause}")]
+    While { what: String, cause: Box<Error> },
+    #[error(transparent)]
+    Image(#[from] cudagate_image::Error),
+    #[error(transparent)]
+    System(#[from] cudagate_system::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Http(#[from] ureq::Error),
+    #[error(transparent)]
+    Request(#[from] ureq::http::Error),
+    #[error(transparent)]
+    Address(#[from] url::ParseError),
+    #[error("it is not REGISTRY/NAME[:TAG|@DIGEST]: {0}")]
+    Reference(#[from] oci_spec::distribution::ParseError),
+    #[error("{host} answered {status}{detail}")]
+    Status { host: String, status: u16, detail: String },
+    #[error(
+        "{host} denied access; log in with `docker login` or `podman login`, and check the name"
+    )]
+    Denied { host: String },
+    #[error("{host} is reached by plain HTTP, which needs --plain-http")]
+    PlainHttp { host: String },
+    #[error("it redirects without end, or to nowhere")]
+    BadRedirect,
+    #[error("the registry gave no token")]
+    NoToken,
+    #[error("{helper} failed: {output}")]
+    Helper { helper: String, output: String },
+    #[error("it is no index of this image")]
+    WrongIndex,
+}
+
+cudagate_system::error_context!();

@@ -1,0 +1,108 @@
+//! `compat add`, `list` and `remove`.
+
+use crate::cli::{Exit, output};
+use anyhow::{Context, Result, bail, ensure};
+use cudagate_judge::Site;
+use cudagate_node::{Freshness, Node};
+use cudagate_sdk::cuda::compat;
+use cudagate_sdk::{DriverSet, Source};
+use cudagate_system::{files, trust};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+fn packages(node: &Node) -> impl Iterator<Item = &DriverSet> {
+    node.sets.iter().map(|set| &set.facts).filter(|set| set.id.source == Source::Site)
+}
+
+/// A start passes over a folder whose name begins with a dot.
+fn hidden_folder(store: &Path) -> Result<tempfile::TempDir> {
+    let folder = tempfile::Builder::new().prefix(".").tempdir_in(store);
+    folder.with_context(|| format!("cannot write in {}", store.display()))
+}
+
+pub fn add(mut site: Site, file: &Path, force: bool) -> Result<Exit> {
+    let store =
+        site.config.compat_store.first().cloned().context("compat-store names no folder")?;
+    files::create_folders(&store).with_context(|| format!("cannot make {}", store.display()))?;
+    trust::check_if_root(&store)?;
+    let staged = hidden_folder(&store)?;
+    crate::compat_package::unpack(file, staged.path())
+        .with_context(|| file.display().to_string())?;
+    site.config.compat_store = vec![staged.path().into()];
+    let node = site.probe(Freshness::Fresh);
+    let Some(set) = packages(&node).next().filter(|set| set.has_jit) else {
+        let why = node
+            .store_problems
+            .first()
+            .map_or("it lacks libcuda or its PTX JIT compiler", String::as_str);
+        bail!("{} is no whole compat package: {why}", file.display());
+    };
+    match compat::obstacle(set, &node.host, node.host.gpus.iter()) {
+        Some(why) if !force => bail!(
+            "this node cannot use compat {}: {why}. Pass --force to add it all the same",
+            set.version
+        ),
+        Some(why) => output::remark(&format!("this node cannot use it: {why}")),
+        None => {}
+    }
+    let place = store.join(set.version.as_str());
+    std::fs::set_permissions(staged.path(), PermissionsExt::from_mode(0o755))?;
+    // An earlier copy changes places with this one, and is then removed with the staging folder.
+    let how = if place.exists() {
+        rustix::fs::RenameFlags::EXCHANGE
+    } else {
+        rustix::fs::RenameFlags::NOREPLACE
+    };
+    rustix::fs::renameat_with(rustix::fs::CWD, staged.path(), rustix::fs::CWD, &place, how)
+        .with_context(|| format!("cannot make {}", place.display()))?;
+    output::say(format!(
+        "Added compat {} (CUDA {}) in {}.",
+        set.version,
+        set.provides(),
+        place.display()
+    ))?;
+    Ok(Exit::Success)
+}
+
+pub fn list(site: &Site) -> Result<Exit> {
+    let node = site.probe(Freshness::Cached);
+    node.store_problems.iter().for_each(|problem| output::remark(problem));
+    let mut table = output::Table::with_heading(["VERSION", "CUDA", "FOLDER", "ON THIS NODE"]);
+    for set in packages(&node) {
+        let state = compat::obstacle(set, &node.host, node.host.gpus.iter())
+            .map_or("usable".into(), |why| format!("unusable: {why}"));
+        table.row(
+            [set.version.to_string(), set.provides().to_string(), set.id.path.clone(), state]
+                .map(|cell| (output::PLAIN, cell)),
+        );
+    }
+    table.print().map(|()| Exit::Success)
+}
+
+pub fn remove(site: &Site, name: &str) -> Result<Exit> {
+    let (sets, _) = cudagate_node::read_stores(&site.config.compat_store);
+    let is_named = |folder: &std::path::PathBuf| {
+        let mut inside = sets.iter().map(|set| &set.facts).filter(|set| {
+            Path::new(&set.id.path)
+                .starts_with(folder.canonicalize().unwrap_or_else(|_| folder.clone()))
+        });
+        folder.is_dir()
+            && (files::name(folder) == name
+                || inside
+                    .any(|set| set.version.as_str() == name || set.provides().to_string() == name))
+    };
+    let named: Vec<_> = site
+        .config
+        .compat_store
+        .iter()
+        .flat_map(|store| files::list(store))
+        .filter(is_named)
+        .collect();
+    ensure!(!named.is_empty(), "the store has no package {name}; see `cudagate compat list`");
+    ensure!(named.len() == 1, "{} packages fit {name}; give the folder's name", named.len());
+    // It leaves the store in one step. Containers that have its files mounted keep them.
+    let bin = hidden_folder(named[0].parent().context("it is in no store")?)?;
+    std::fs::rename(&named[0], bin.path().join("removed"))
+        .with_context(|| format!("cannot remove {}", named[0].display()))?;
+    output::say(format!("Removed {}.", named[0].display())).map(|()| Exit::Success)
+}
