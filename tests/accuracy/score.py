@@ -38,9 +38,14 @@ class Report:
     lowest_driver: str
 
 
-def check(binary: str, corpus: Path, case: dict[str, str], driver: str, gpu: str) -> Report:
+def cases() -> list[dict[str, str]]:
+    with Path(__file__).with_name("cases.tsv").open() as table:
+        return list(csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE))
+
+
+def check(binary: str, corpus: Path, case: dict[str, str], driver: str, gpu: str, source: str | None = None) -> Report:
     variables = [f"--env={line}" for line in (corpus / "env" / case["image"]).read_text().splitlines()]
-    target = [f"--rootfs={corpus / 'rootfs' / case['image']}", *variables, "--", *shlex.split(case["command"])]
+    target = [source or f"--rootfs={corpus / 'rootfs' / case['image']}", *variables, "--", *shlex.split(case["command"])]
     done = subprocess.run([binary, "check", "--json", f"--driver={driver}", f"--gpu={gpu}", *target], capture_output=True)
     if done.returncode > 1:
         sys.exit(done.stderr.decode())
@@ -63,17 +68,16 @@ def mark(truth: str, interactive: bool, report: Report) -> str:
 def main(binary: str, corpus: Path) -> bool:
     marks: dict[str, Counter[str]] = {truth: Counter() for truth in "RD?"}
     lowest: Counter[bool] = Counter()
-    with Path(__file__).with_name("cases.tsv").open() as table:
-        for case in csv.DictReader(table, delimiter="\t", quoting=csv.QUOTE_NONE):
-            reports = [check(binary, corpus, case, *host) for host in HOSTS]
-            row = ""
-            for truth, report in zip(case["outcomes"].upper(), reports, strict=True):
-                row += mark(truth, case["interactive"] == "yes", report)
-                marks[truth][row[-1]] += 1
-            driver = reports[HOPPER].lowest_driver
-            if case["lowest_branch"]:
-                lowest[driver.split(".")[0] == case["lowest_branch"]] += 1
-            print(f"{row}  {driver:>10} for {case['lowest_branch']:3}  {case['image']}: {case['command']}")
+    for case in cases():
+        reports = [check(binary, corpus, case, *host) for host in HOSTS]
+        row = ""
+        for truth, report in zip(case["outcomes"].upper(), reports, strict=True):
+            row += mark(truth, case["interactive"] == "yes", report)
+            marks[truth][row[-1]] += 1
+        driver = reports[HOPPER].lowest_driver
+        if case["lowest_branch"]:
+            lowest[driver.split(".")[0] == case["lowest_branch"]] += 1
+        print(f"{row}  {driver:>10} for {case['lowest_branch']:3}  {case['image']}: {case['command']}")
     runs, dies = marks["R"], marks["D"]
     print(f"Of {runs.total()} starts that run, {runs['F']} are refused and {runs['n']} are noisy.")
     print(f"Of {dies.total()} that die, {dies['.']} are caught, {dies['w']} only warned of and {dies['S']} missed.")
