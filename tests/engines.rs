@@ -277,7 +277,12 @@ fn containerd_through_ctr() {
 
     let name = format!("kept-{}", std::process::id());
     ctr.call(format!("run -d --runc-binary /run/t/bin/cudagate-runtime {gpu} localhost/old:latest {name} sleep 60")).prints(&[]);
-    let exec = || ctr.call(format!("task exec --exec-id e$RANDOM --user 1000 {name} {DRIVER}"));
+    // On a busy machine ctr loses the output of a process that ends at once.
+    let exec = || {
+        ctr.call(format!(
+            "task exec --exec-id e$RANDOM --user 1000 {name} sh -c '{DRIVER} && sleep 1'"
+        ))
+    };
     let first = exec();
     ctr.call(format!("task rm -f {name}"));
     ctr.call(format!("task start -d {name}"));

@@ -59,6 +59,16 @@ fn a_layer_is_walked_once_and_later_layers_still_count() {
 }
 
 #[test]
+fn what_is_mounted_inside_a_layer_is_not_walked() {
+    let _machine = machine!("objcopy");
+
+    let base = Image::new().copy(hopper_program(), "/opt/a").sh(
+        "mkdir mnt; mount -t tmpfs t mnt; cp opt/a mnt; for n in $(seq 2048); do ln mnt/a mnt/$n; done",
+    );
+    assert_eq!(look(&overlay("over", &[&base])).0, ["possible /opt/a"]);
+}
+
+#[test]
 fn starts_that_meet_a_new_image_together_share_one_look() {
     let _machine = machine!("objcopy");
 

@@ -82,7 +82,7 @@ pub fn layers(root: &OwnedFd, table: &MountTable) -> Option<Layers> {
         // docker gives each container a first lower layer of its own, for /etc/hosts and its kin.
         let is_init =
             || path.canonicalize().is_ok_and(|real| real.to_string_lossy().ends_with("-init/diff"));
-        let tree = Box::new(LiveTree::at(folder.into()));
+        let tree = Box::new(LiveTree::layer(folder));
         match key == "upperdir" || (layers.fixed.is_empty() && is_init()) || !identity.has_settled()
         {
             true => layers.own.push(tree),

@@ -31,6 +31,8 @@ pub struct LiveTree {
     /// Volumes that the runtime has yet to mount, and the folders that it will make for them.
     /// `None` is an empty folder.
     pending: BTreeMap<ImagePath, Option<Rc<OwnedFd>>>,
+    /// For a layer, whose overlay shows nothing that is mounted inside it.
+    only_mount: Option<u64>,
     pub mounts: MountTable,
 }
 
@@ -46,8 +48,13 @@ impl LiveTree {
             top,
             held: RefCell::default(),
             pending: BTreeMap::new(),
+            only_mount: None,
             mounts: MountTable::default(),
         }
+    }
+
+    pub(super) fn layer(top: OwnedFd) -> Self {
+        Self { only_mount: mounts::mount_id(&top), ..Self::at(top.into()) }
     }
 
     /// The same root with no folder held open, for after its mounts have changed.
@@ -86,6 +93,9 @@ impl LiveTree {
         }
         let (parent, flags) = (self.folder_fd(&path.parent())?, FOLDER | OFlags::NOFOLLOW);
         let fd = Rc::new(rustix::fs::openat(&*parent, path.name_os(), flags, Mode::empty())?);
+        if self.only_mount.is_some_and(|own| mounts::mount_id(&fd).is_some_and(|id| id != own)) {
+            return Err(Errno::NOENT);
+        }
         let mut held = self.held.borrow_mut();
         if held.len() >= MAX_HELD_FOLDERS {
             held.retain(|folder, _| path.is_within(folder));
