@@ -40,6 +40,7 @@ pub fn collect(env: &BTreeMap<String, String>) -> Result<Vec<Requirement>, Inval
         .map(|(name, value)| Requirement { variable: name.clone(), expression: value.clone() })
         .collect();
     let legacy = legacy_version(|name| env.get(name).map(String::as_str))
+        .filter(|text| !text.contains(".."))
         .and_then(|text| text.split(['-', '+']).next()?.trim_start_matches('v').parse().ok());
     if let Some::<CudaVersion>(version) = legacy {
         let expression = format!("cuda>={version}");
@@ -292,7 +293,7 @@ mod tests {
         assert_eq!(collected(&modern).unwrap(), ["cuda>=1"]);
         assert!(collected(&[("NVIDIA_REQUIRE_JETPACK_HOST_MOUNTS", "x")]).unwrap().is_empty());
         for no_version in ["latest", "cu121", "cpu", "9..0", "-9"] {
-            assert!(collected(&[("CUDA_VERSION", no_version)]).unwrap().is_empty());
+            assert!(collected(&[("CUDA_VERSION", no_version)]).unwrap().is_empty(), "{no_version}");
         }
     }
 }

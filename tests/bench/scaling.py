@@ -8,7 +8,7 @@ import subprocess
 from containers import disk, hook, image, last_record, mount_root, rootfs, timed, work
 from samples import RUNS, interleave
 
-TOP = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+TESTS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def judged_in_full(lower):
@@ -48,7 +48,7 @@ def cudagate_with(name, settings):
 
 def with_site_policies(count):
     module = f"{disk}/site.wasm"
-    subprocess.run(["install", "-m", "644", f"{TOP}/tests/fixtures/abi-1/policy.wasm", module], check=True)
+    subprocess.run(["install", "-m", "644", f"{TESTS}/fixtures/abi-1/policy.wasm", module], check=True)
     # This one asks a question and, since the image has the folder, does nothing.
     rest = f'path = "{module}"\nsettings = {{ source = "/opt/site", destination = "/usr" }}\n'
     tables = "".join(f'[[policy]]\nname = "site-{number}"\n{rest}' for number in range(count))
