@@ -28,16 +28,21 @@ fn an_error_from_any_call_on_files_is_never_taken_for_absence() {
     start("trace=none").prints(&["libcuda.so.1=580", "libmine.so.1=mine"]);
     // Each takes a start, so CI tries a part of them. `SWEEP=1` tries them all.
     let stride = std::env::var("SWEEP").map_or(11, |stride| stride.parse().unwrap());
-    let mut failed = 0;
+    let (mut failed, mut wrong) = (0, Vec::new());
     for call in "openat newfstatat statx fstat fstatfs readlinkat getdents64 pread64 read write renameat mknodat mkdirat symlinkat move_mount mount open_tree".split(' ') {
         let right = start(&format!("trace={call}")).out;
+        // There are few of these, and each decides whether a file is read at all.
+        let stride = if call == "fstatfs" { 1 } else { stride };
         for when in (1..=sh("cat /run/t/trace").matches(&format!("{call}(")).count()).step_by(stride) {
             let ran = start(&format!("inject={call}:error=EIO:when={when}"));
             let says_why = ran.status != 0 && ran.out.is_empty() && (ran.err.contains("cudagate: ") || ran.err.contains("error while loading shared"));
-            assert!(ran.out == right || says_why, "{}{ran:?}", sh("grep INJECTED /run/t/trace || true"));
+            if ran.out != right && !says_why {
+                wrong.push(format!("{}{ran:?}", sh("grep -B2 INJECTED /run/t/trace || true")));
+            }
             failed += usize::from(says_why);
         }
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     assert!(failed > 5);
 }
 

@@ -18,7 +18,7 @@ pub fn filesystem_type(fd: impl AsFd) -> Option<u32> {
 }
 
 /// Whether the "files" there are the host's kernel speaking.
-pub fn is_kernel_filesystem(fd: impl AsFd) -> bool {
+pub fn is_kernel_filesystem(fd: impl AsFd) -> rustix::io::Result<bool> {
     const TYPES: [u32; 10] = [
         libc::PROC_SUPER_MAGIC as _,
         libc::SYSFS_MAGIC as _,
@@ -31,7 +31,7 @@ pub fn is_kernel_filesystem(fd: impl AsFd) -> bool {
         libc::BPF_FS_MAGIC as _,
         libc::SELINUX_MAGIC as _,
     ];
-    filesystem_type(fd).is_none_or(|kind| TYPES.contains(&kind))
+    rustix::fs::fstatfs(fd).map(|filesystem| TYPES.contains(&(filesystem.f_type as u32)))
 }
 
 /// The id of the mount that a descriptor is on. statx has it since Linux 5.8.

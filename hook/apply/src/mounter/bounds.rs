@@ -45,7 +45,7 @@ impl Mounter<'_> {
 
     /// Makes sure that a mount on `point` stays in this namespace.
     pub(super) fn contain(&self, point: &OwnedFd) -> Result<()> {
-        ensure!(!mounts::is_kernel_filesystem(point), Error::KernelFilesystem);
+        ensure!(!mounts::is_kernel_filesystem(point)?, Error::KernelFilesystem);
         self.stop_propagation(point)
     }
 

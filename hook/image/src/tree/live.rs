@@ -182,9 +182,9 @@ impl Tree for LiveTree {
             .keys()
             .filter(|path| path.parent() == *folder)
             .for_each(|path| visit(path.name(), Hint::Unknown));
-        let handle = if_present(self.folder_fd(folder))?;
-        let Some(handle) = handle.filter(|handle| !mounts::is_kernel_filesystem(handle)) else {
-            return Ok(Listed::Nothing);
+        let handle = match if_present(self.folder_fd(folder))? {
+            Some(handle) if !mounts::is_kernel_filesystem(&handle)? => handle,
+            _ => return Ok(Listed::Nothing),
         };
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let fd = rustix::fs::openat(&*handle, ".", flags, Mode::empty())?;
@@ -209,12 +209,10 @@ impl Tree for LiveTree {
     /// Opening anything but a regular file could block or act on a device, and the "files" of procfs
     /// and its kin are the host's.
     fn open(&self, path: &ImagePath, stat: &Stat) -> Result<Option<Box<dyn Contents>>> {
-        let is_safe = |handle: &Rc<OwnedFd>| {
-            stat.kind == FileKind::Regular && !mounts::is_kernel_filesystem(handle)
-        };
-        let Some(handle) = if_present(self.handle(path, stat))?.filter(is_safe) else {
+        let Some(handle) = if_present(self.handle(path, stat))? else { return Ok(None) };
+        if stat.kind != FileKind::Regular || mounts::is_kernel_filesystem(&handle)? {
             return Ok(None);
-        };
+        }
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file =
             std::fs::File::from(rustix::fs::open(mounts::fd_path(&handle), flags, Mode::empty())?);
