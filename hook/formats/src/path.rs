@@ -66,6 +66,11 @@ impl ImagePath {
                 .strip_prefix(folder.0.as_slice())
                 .is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
     }
+
+    /// This path and each folder above it, up to the root.
+    pub fn ancestors(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |path| Some(path.parent()).filter(|above| above != path))
+    }
 }
 
 pub fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {

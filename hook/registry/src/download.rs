@@ -38,7 +38,10 @@ impl Read for Download<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted =
             buffer.len().min(usize::try_from(self.blob.size - self.offset).unwrap_or(usize::MAX));
-        for breaks in (0..=MAX_BREAKS).take_while(|_| wanted > 0) {
+        if wanted == 0 {
+            return Ok(0);
+        }
+        for breaks in 0..=MAX_BREAKS {
             let mut body =
                 self.body.take().map_or_else(|| self.connect().map_err(io::Error::other), Ok)?;
             if let Ok(count @ 1..) = body.read(&mut buffer[..wanted]) {
@@ -48,10 +51,6 @@ impl Read for Download<'_> {
             tracing::info!(self.offset, "the download broke off");
             std::thread::sleep(std::time::Duration::from_millis(100 << breaks));
         }
-        if wanted == 0 {
-            Ok(0)
-        } else {
-            Err(io::Error::other(format!("the download breaks off after {} bytes", self.offset)))
-        }
+        Err(io::Error::other(format!("the download breaks off after {} bytes", self.offset)))
     }
 }

@@ -103,11 +103,11 @@ impl Hosts {
         let mut groups = match (&self.driver, self.host.is_empty()) {
             (driver, false) => {
                 let mut groups = fleet::read_hosts(&self.host, &mut problems)?;
-                for (group, driver) in
-                    groups.iter_mut().zip(std::iter::repeat(driver).map_while(Option::as_ref))
-                {
-                    let after = group.node.clone().with_driver(driver);
-                    group.before = Some(std::mem::replace(&mut group.node, after));
+                if let Some(driver) = driver {
+                    for group in &mut groups {
+                        let after = group.node.clone().with_driver(driver);
+                        group.before = Some(std::mem::replace(&mut group.node, after));
+                    }
                 }
                 groups
             }

@@ -16,6 +16,11 @@ pub enum Runtime<'a> {
 }
 
 impl Runtime<'_> {
+    /// Whether the file needs it. A package that `compiles` at run time needs what it only opens.
+    pub(super) fn is_needed(self, compiles: bool) -> bool {
+        compiles || !matches!(self, Self::Opens(..))
+    }
+
     pub fn major(self) -> u32 {
         match self {
             Self::Links(major, _) | Self::Opens(major, _) | Self::InstalledAs(major, _) => major,

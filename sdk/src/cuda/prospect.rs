@@ -71,9 +71,7 @@ fn alternatives<'a>(platform: &Platform<'a>, component: &'a Component) -> Vec<Al
 
 fn has_runtime(object: &Object, compiles: bool) -> bool {
     object.role != Role::Toolkit
-        && object
-            .runtime()
-            .is_some_and(|runtime| compiles || !matches!(runtime, Runtime::Opens(..)))
+        && object.runtime().is_some_and(|runtime| runtime.is_needed(compiles))
 }
 
 impl<'a> Prospect<'a> {

@@ -99,7 +99,7 @@ impl<'a> Platform<'a> {
         let mut all = Vec::new();
         if object.role != Role::Toolkit {
             if let Some(runtime) = object.runtime() {
-                let is_sure = compiles || !matches!(runtime, Runtime::Opens(..));
+                let is_sure = runtime.is_needed(compiles);
                 all.extend(
                     self.runtime(runtime).map(|trouble| Trouble {
                         is_fatal: trouble.is_fatal && is_sure,

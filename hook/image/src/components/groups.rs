@@ -108,9 +108,7 @@ impl Gatherer<'_> {
         let is_package = |folder: &ImagePath| {
             self.loader.reader.root.file(folder.join("__init__.py").as_bytes()).is_some()
         };
-        let folders = std::iter::successors(Some(file.path.parent()), |folder| {
-            Some(folder.parent()).filter(|above| above != folder)
-        });
+        let folders = file.path.parent().ancestors();
         let top =
             folders.take(8).skip_while(|folder| !is_package(folder)).take_while(is_package).last();
         let is_extension =
@@ -139,14 +137,17 @@ impl Gatherer<'_> {
             .map_or(0, |place| place.end - place.start)
     }
 
-    fn needed(&self, file: &ImageFile) -> Vec<String> {
+    fn total_code_size(&self, group: &Group) -> u64 {
+        group.files.iter().map(|file| self.code_size(file)).fold(0, u64::saturating_add)
+    }
+
+    pub(super) fn needed(&self, file: &ImageFile) -> Vec<String> {
         self.loader.reader.content(file).elf().map(|elf| elf.needed.clone()).unwrap_or_default()
     }
 
     /// The library that has most of a package's kernels, and that its other files are built on.
     fn main_of<'g>(&self, group: &'g Group) -> Option<&'g Rc<ImageFile>> {
-        let total: u64 =
-            group.files.iter().map(|file| self.code_size(file)).fold(0, u64::saturating_add);
+        let total = self.total_code_size(group);
         let largest =
             group.files.iter().max_by_key(|file| self.code_size(file)).filter(|_| total > 0)?;
         let is_linked = || {
@@ -191,8 +192,7 @@ impl Gatherer<'_> {
             .flat_map(|file| self.needed(file))
             .collect();
         groups.sort_by_cached_key(|group| {
-            let size =
-                group.files.iter().map(|file| self.code_size(file)).fold(0, u64::saturating_add);
+            let size = self.total_code_size(group);
             std::cmp::Reverse((
                 self.main_of(group).is_some_and(|main| linked.contains(main.path.name())),
                 size,

@@ -153,12 +153,9 @@ impl Gatherer<'_> {
     /// The programs and libraries that are in no package's component.
     fn add_loose(&mut self, mut files: Vec<Rc<ImageFile>>) {
         // What links a library comes first, so that the library is taken as a part of it.
-        let needed = |file: &Rc<ImageFile>| {
-            self.loader.reader.content(file).elf().map(|elf| elf.needed.clone()).unwrap_or_default()
-        };
         let linked: BTreeSet<_> = files
             .iter()
-            .flat_map(needed)
+            .flat_map(|file| self.needed(file))
             .map(|name| cudagate_formats::catalog::stem(&name).to_owned())
             .collect();
         files

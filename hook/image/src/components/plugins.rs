@@ -3,6 +3,7 @@
 use crate::launch::{Entry, Run};
 use crate::links::{LIBRARY_CONSTANTS, PROGRAM_CONSTANTS};
 use crate::loader::{Loaded, Loader};
+use crate::packages::is_conda_prefix;
 use cudagate_formats::{ImagePath, catalog};
 use cudagate_sdk::file_name;
 use std::collections::BTreeSet;
@@ -35,9 +36,9 @@ pub fn is_system_folder(folder: &ImagePath) -> bool {
 impl Plugins {
     pub fn of(loader: &Loader, run: &Run, closure: &[Loaded], is_python: bool) -> Self {
         let (reader, process, mut plugins) = (&loader.reader, &run.processes[0], Self::default());
-        let is_conda =
-            |prefix: ImagePath| reader.root.folder(prefix.join("conda-meta").as_bytes()).is_some();
-        let is_shared = |folder: &ImagePath| is_system_folder(folder) || is_conda(folder.parent());
+        let is_shared = |folder: &ImagePath| {
+            is_system_folder(folder) || is_conda_prefix(&reader.root, &folder.parent())
+        };
         let mut opens = is_python;
         for (index, Loaded { object, .. }) in
             closure.iter().enumerate().filter(|_| run.python.is_none())

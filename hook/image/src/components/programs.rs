@@ -53,6 +53,11 @@ impl<'a> Started<'a> {
         self.run.is_tolerated && !self.run.is_certain
     }
 
+    /// The last steps that lead to it.
+    fn steps_before(&self) -> Vec<String> {
+        self.run.chain.iter().rev().take(12).rev().cloned().collect()
+    }
+
     /// The steps to it, and itself.
     pub fn chain(&self) -> Vec<String> {
         let entry = match &self.run.python {
@@ -63,7 +68,7 @@ impl<'a> Started<'a> {
             Some(Entry::Code(_)) => " -c".into(),
             _ => String::new(),
         };
-        let before = self.run.chain.iter().rev().take(12).rev().cloned();
+        let before = self.steps_before().into_iter();
         before.chain([format!("{}{entry}", self.run.invoked)]).collect()
     }
 }
@@ -107,7 +112,7 @@ impl Gatherer<'_> {
                 kind: ComponentKind::Program,
                 reach: if run.is_certain { Reach::Certain } else { Reach::Possible },
                 optional: started.is_optional(),
-                chain: run.chain.iter().rev().take(12).rev().cloned().collect(),
+                chain: started.steps_before(),
                 needs: Vec::new(),
                 objects: started.objects.clone(),
             };

@@ -88,9 +88,7 @@ impl Follower<'_> {
 
     /// The first of that name in a folder or those above it.
     fn above(&self, process: &Process, folder: &str, name: &str) -> Option<ImagePath> {
-        let folders = std::iter::successors(process.resolve(folder), |path| {
-            Some(path.parent()).filter(|above| above != path)
-        });
+        let folders = process.resolve(folder)?.ancestors();
         let exists = |path: &ImagePath| {
             self.reader.root.folder(path.as_bytes()).is_some()
                 || self.reader.root.file(path.as_bytes()).is_some()
@@ -134,8 +132,7 @@ impl Follower<'_> {
         name: Option<&str>,
     ) -> Option<ImagePath> {
         let root = &self.reader.root;
-        let is_environment =
-            |prefix: &ImagePath| root.folder(prefix.join("conda-meta").as_bytes()).is_some();
+        let is_environment = |prefix: &ImagePath| crate::packages::is_conda_prefix(root, prefix);
         if let Some(path) = name.filter(|name| name.contains('/')) {
             return process.resolve(path).filter(is_environment);
         }

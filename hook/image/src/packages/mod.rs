@@ -51,6 +51,10 @@ pub struct Packages<'a> {
     owners: BTreeMap<ImagePath, Package>,
 }
 
+pub fn is_conda_prefix(root: &ImageRoot, prefix: &ImagePath) -> bool {
+    root.folder(prefix.join("conda-meta").as_bytes()).is_some()
+}
+
 /// Orders versions by their leading numbers, so that 2.10 is above 2.9.
 pub fn version_order(version: &str) -> Option<Version> {
     version.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.parse().ok()

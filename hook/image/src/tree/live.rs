@@ -43,7 +43,7 @@ impl LiveTree {
         Ok(Self::at(top.into()))
     }
 
-    pub(super) fn at(top: Rc<OwnedFd>) -> Self {
+    fn at(top: Rc<OwnedFd>) -> Self {
         Self {
             top,
             held: RefCell::default(),

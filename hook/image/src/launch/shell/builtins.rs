@@ -147,10 +147,7 @@ impl Follower<'_> {
         let prefix = path.parent().parent();
         match path.name() {
             "activate" if exists(&prefix.join("pyvenv.cfg")) => {
-                for (name, value) in activation(&process, &prefix, "VIRTUAL_ENV") {
-                    state.set(name, value);
-                    state.export(name);
-                }
+                state.export_values(activation(&process, &prefix, "VIRTUAL_ENV"));
             }
             "activate" if exists(&prefix.join("bin/conda")) => {
                 let conda = prefix.join("bin/conda").to_string();
@@ -204,10 +201,7 @@ impl Follower<'_> {
                 state,
             );
         };
-        for (name, value) in activation(&process, &prefix, "CONDA_PREFIX") {
-            state.set(name, value);
-            state.export(name);
-        }
+        state.export_values(activation(&process, &prefix, "CONDA_PREFIX"));
         vec![state.with_status(Status::Success)]
     }
 }

@@ -82,10 +82,8 @@ impl Follower<'_> {
 
     /// How a shell ends that has come to one of these states.
     fn conclude(states: Vec<State>) -> Ending {
-        let mut all = states.iter().filter(|state| state.ending.status != Status::Failure);
-        let needs = |state: &State| &state.succeeded | &state.ending.needed;
-        let needed =
-            all.next().map(|first| all.fold(needs(first), |common, state| &common & &needs(state)));
+        let all = states.iter().filter(|state| state.ending.status != Status::Failure);
+        let needed = all.map(State::needs).reduce(|common, needs| &common & &needs);
         let status = states
             .iter()
             .map(|state| state.ending.status)

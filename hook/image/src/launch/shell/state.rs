@@ -75,12 +75,10 @@ impl State {
             ending: Ending::default(),
             succeeded: BTreeSet::new(),
         };
-        for (name, value) in
-            [("HOME", process.home(root).to_string()), ("PATH", process.path_list().to_owned())]
-        {
-            state.set(name, value);
-            state.export(name);
-        }
+        state.export_values([
+            ("HOME", process.home(root).to_string()),
+            ("PATH", process.path_list().to_owned()),
+        ]);
         state
     }
 
@@ -125,6 +123,18 @@ impl State {
         self.put(name, Some(Variable { value: self.get(name).map(Rc::from), is_exported: true }));
     }
 
+    pub fn export_values(&mut self, values: impl IntoIterator<Item = (&'static str, String)>) {
+        for (name, value) in values {
+            self.set(name, value);
+            self.export(name);
+        }
+    }
+
+    /// The runs that have succeeded if the latest command has.
+    pub fn needs(&self) -> BTreeSet<usize> {
+        &self.succeeded | &self.ending.needed
+    }
+
     /// What a command started here gets.
     pub fn process(&self, args: Vec<String>) -> Process {
         let mut env = Env::clone(&self.inherited);
@@ -166,7 +176,7 @@ impl State {
     pub fn split(self) -> (Option<Self>, Option<Self>) {
         let failed = (self.ending.status != Status::Success)
             .then(|| self.clone().with_status(Status::Failure));
-        let succeeded = &self.succeeded | &self.ending.needed;
+        let succeeded = self.needs();
         (
             (self.ending.status != Status::Failure)
                 .then(|| Self { succeeded, ..self }.with_status(Status::Success)),
@@ -195,8 +205,7 @@ impl State {
 
     /// Keeps only what holds of both.
     pub fn merge(&mut self, other: Self) {
-        let needs = |state: &Self| &state.succeeded | &state.ending.needed;
-        self.ending.needed = &needs(self) & &needs(&other);
+        self.ending.needed = &self.needs() & &other.needs();
         self.succeeded = &self.succeeded & &other.succeeded;
         self.ending.last.extend(other.ending.last);
         if self.ending.status != other.ending.status {
