@@ -2,9 +2,18 @@
 export PATH := $(CURDIR)/.tools/rust/bin:$(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 export CUDA_PATHFINDER := $(CURDIR)/.tools/pathfinder
 
+# `make package CPU=aarch64` needs that Rust target, gcc-aarch64-linux-gnu and qemu-user.
+CPU ?= $(shell uname -m)
+export CUDAGATE_SYSROOT := $(wildcard $(CURDIR)/.tools/old-glibc-$(CPU)/*/sysroot)
+ifneq ($(CPU),$(shell uname -m))
+TARGET := $(CPU)-unknown-linux-gnu
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER ?= aarch64-linux-gnu-gcc
+export RUNNER := qemu-$(CPU) -L $(CUDAGATE_SYSROOT) -E LD_LIBRARY_PATH=$(CURDIR)/.tools/old-glibc-$(CPU)/lib
+endif
+
 POLICIES := $(notdir $(patsubst %/Cargo.toml,%,$(wildcard policies/*/Cargo.toml policies/examples/*/Cargo.toml)))
 
-.PHONY: demo test lint build dist package accuracy bench gpu-files gpu-test fuzz schemas setup
+.PHONY: demo test lint build dist package packages image accuracy bench bench-cluster gpu-files gpu-test fuzz schemas setup
 
 demo: setup
 	cargo build --locked
@@ -22,10 +31,22 @@ build: setup
 	cargo build --locked --release
 
 dist: setup
-	cargo build --locked --profile dist
+	cargo build --locked --profile dist $(TARGET:%=--target %)
 
-package: dist
-	packaging/build
+# A second make, which finds the C library that this one has fetched.
+package:
+	scripts/old-glibc $(CPU) || echo "The packages will need this machine's glibc." >&2
+	$(MAKE) packages
+
+packages: dist
+	packaging/build target/$(TARGET)/dist/cudagate
+
+image: dist
+	cargo build --locked --profile dist -p cudagate-cluster
+	packaging/image
+
+bench-cluster: image
+	BINARIES=target/dist tests/scenarios/run bench_cluster
 
 CORPUS ?= /var/tmp/cudagate-corpus
 

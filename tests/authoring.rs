@@ -76,8 +76,13 @@ fn add_and_remove_keep_the_configuration_as_it_was_written() {
     sh("cp -a /etc/cudagate/policies /run/t/kept; echo >>/etc/cudagate/policies/*");
     machine.cudagate("policy list").exits(1, &["has changed", "is pinned"]);
     sh("cp /run/t/kept/* /etc/cudagate/policies/");
+    machine
+        .cudagate("policy add /etc/cudagate/policies/* --unset majr")
+        .exits(2, &["no such setting"]);
+    let yesterday = config();
     machine.cudagate("policy remove cuda-major").prints(&[]);
-    assert_eq!((config().as_str(), sh("ls /etc/cudagate/policies").as_str()), (original, ""));
+    assert_eq!(config(), original);
+    machine.config(yesterday).cudagate("policy list").prints(&["cuda-major"]);
     machine.cudagate("policy remove driver").exits(2, &["mode = \"off\""]);
 }
 

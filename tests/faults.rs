@@ -201,7 +201,8 @@ fn the_log_hides_nothing() {
     sh(format!("cp {LOG} {LOG}.3; gzip -c {LOG} >/run/t/packed"));
     assert_eq!(sh("cudagate log --json").lines().count(), 4);
     machine.cudagate("replay").prints(&["Replayed 2 starts: 0 changed"]);
-    machine.cudagate("replay --file /run/t/packed").exits(2, &["no record that can be read"]);
+    machine.cudagate("replay --file /run/t/packed").prints(&["Replayed 1 start"]);
+    machine.cudagate("replay --file /etc/passwd").exits(2, &["no record that can be read"]);
 }
 
 #[test]

@@ -45,9 +45,10 @@ fn decompress<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
 }
 
 /// Only the name of a path is used, so nothing lands outside the folder.
-fn keep(path: &str, size: u64, contents: &mut impl Read, folder: &Path) -> Result<()> {
+pub fn keep(path: &str, size: u64, contents: &mut impl Read, folder: &Path) -> Result<()> {
     let name = cudagate_sdk::file_name(path);
     if size > 0 && catalog::SET_MEMBERS.contains(&catalog::stem(name)) {
+        cudagate_system::files::create_folders(folder)?;
         let mut file = File::create(folder.join(name))?;
         anyhow::ensure!(io::copy(contents, &mut file)? == size, "it is cut short, in {name}");
         file.set_permissions(PermissionsExt::from_mode(0o755))?;

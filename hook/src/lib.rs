@@ -5,12 +5,17 @@
 
 mod authoring;
 pub mod cli;
+mod compat_image;
 mod compat_package;
 mod doctor;
+mod exec;
 mod exit;
 mod install;
 mod logging;
+mod manual;
 mod metrics;
 mod oci;
 mod runtime;
+mod site;
+mod slurm;
 mod target;

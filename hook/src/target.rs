@@ -4,10 +4,11 @@ use crate::oci::{Spec, gpus};
 use anyhow::{Context, Result};
 use cudagate_formats::ImagePath;
 use cudagate_formats::platform::Platform;
-use cudagate_formats::{Env, text};
-use cudagate_image::snapshot::Snapshot;
+use cudagate_formats::text;
+use cudagate_image::snapshot::{Header, Snapshot};
+use cudagate_image::squashfs::{self, Squashfs};
 use cudagate_image::tree::LiveTree;
-use cudagate_image::{Process, archive};
+use cudagate_image::{Process, archive, start_files};
 use cudagate_judge::{Container, Site, Subject, Volume, VolumeKind};
 use cudagate_node::{Node, devices};
 use cudagate_registry::Remote;
@@ -50,12 +51,12 @@ pub fn snapshot(
     platform: &'static Platform,
     overrides: &Overrides,
 ) -> Result<(Snapshot, Option<Remote>)> {
-    let indexer = archive::Indexer { cache: &site.cache, platform };
+    let indexer = archive::Indexer { cache: &site.cache, platform, scope: "" };
     let Some(reference) = name.strip_prefix(cudagate_registry::PREFIX) else {
         return Ok((archive::open(name, &indexer)?, None));
     };
     let read = || {
-        let remote = Remote::find(reference, platform, overrides.registry)?;
+        let remote = Remote::find(reference, platform, &overrides.registry)?;
         let attached = match (!overrides.ignores_attached_index).then(|| remote.attached()) {
             Some(Ok(Some(snapshot))) => {
                 eprintln!(
@@ -83,7 +84,11 @@ impl Target {
         let (path, mut start) = (Path::new(&word), [0; 4]);
         let read = std::fs::File::open(path)
             .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
-        if read.is_ok() && (start == *b"\x7fELF" || start.starts_with(b"#!")) {
+        // A SIF begins with `#!` too.
+        if read.is_ok()
+            && !squashfs::is_one(path)
+            && (start == *b"\x7fELF" || start.starts_with(b"#!"))
+        {
             Self::Program(path.into())
         } else if ["pyvenv.cfg", "conda-meta"].iter().any(|name| path.join(name).exists()) {
             Self::Program(path.join("bin/python"))
@@ -108,7 +113,7 @@ impl Target {
         overrides: &Overrides,
     ) -> Result<Opened> {
         let (mut container, mut entry_point) = (Container::default(), Vec::new());
-        let mut user = None;
+        let (mut user, mut in_place) = (None, None);
         let reader = match self {
             Self::Rootfs(path) => site.reader(Rc::new(LiveTree::open(path)?), platform),
             Self::Bundle(path) => {
@@ -122,10 +127,7 @@ impl Target {
                 entry_point = vec![std::path::absolute(path)?.display().to_string()];
                 container.process = Process {
                     args: entry_point.clone(),
-                    env: Env::parse(
-                        std::env::vars_os()
-                            .map(|(name, value)| format!("{}={}", name.display(), value.display())),
-                    ),
+                    env: crate::slurm::own_variables(),
                     cwd: std::env::current_dir()?.display().to_string(),
                     uid: rustix::process::getuid().as_raw(),
                 };
@@ -136,18 +138,23 @@ impl Target {
                 site.reader(Rc::new(LiveTree::open(Path::new("/"))?), platform)
             }
             Self::Image(name) => {
-                let Snapshot { header, tree } = snapshot(site, name, platform, overrides)?.0;
-                let config = header.config;
-                entry_point = config.entrypoint().clone().unwrap_or_default();
-                container.process = Process {
-                    args: [entry_point.clone(), config.cmd().clone().unwrap_or_default()].concat(),
-                    env: Env::parse(config.env().iter().flatten()),
-                    cwd: config.working_dir().clone().unwrap_or_default(),
-                    uid: 0,
+                let (header, reader) = if squashfs::is_one(Path::new(name)) {
+                    let files = in_place.insert(
+                        Squashfs::open(Path::new(name), platform).with_context(|| name.clone())?,
+                    );
+                    let reader = site.reader(Rc::new(files.clone()), platform);
+                    let name = Some(std::fs::canonicalize(name)?.display().to_string());
+                    (
+                        Header { name, config: start_files::config(&reader), ..Header::default() },
+                        reader,
+                    )
+                } else {
+                    let Snapshot { header, tree } = snapshot(site, name, platform, overrides)?.0;
+                    (header, site.reader(Rc::new(tree), platform))
                 };
-                (container.names.image, container.names.digests, user) =
-                    (header.name, header.digests, config.user().clone());
-                site.reader(Rc::new(tree), platform)
+                entry_point = header.config.entrypoint().clone().unwrap_or_default();
+                (container, user) = (Container::of_image(&header), header.config.user().clone());
+                reader
             }
         };
         if let Some(user) = overrides.user.clone().or(user) {
@@ -171,7 +178,12 @@ impl Target {
             container.process.env.set(name, value);
         }
         container.names.image = overrides.image_name.clone().or(container.names.image);
-        let (subject, _) = site.inspect(&container, reader)?;
+        let inspected = site.inspect(&container, reader);
+        in_place
+            .and_then(|files| files.take_error())
+            .map_or(Ok(()), Err)
+            .with_context(|| self.name())?;
+        let (subject, _) = inspected?;
         Ok(Opened { subject, container })
     }
 }

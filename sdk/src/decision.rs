@@ -135,6 +135,9 @@ pub enum Action {
     SetEnv { name: String, value: String },
     /// Let rejections with this code pass as warnings, whichever policy makes them.
     Waive { code: String, reason: String },
+    /// Treat this policy's own findings with this code as if the policy were only auditing. It
+    /// needs no grant.
+    Audit { code: String },
     /// An action from a later release, as seen in `earlier`. cudagate refuses it.
     #[serde(other)]
     #[schemars(skip)]
@@ -208,6 +211,7 @@ impl fmt::Display for Action {
             Self::LibraryPath { path, .. } => write!(f, "library-path {path}"),
             Self::SetEnv { name, value } => write!(f, "set-env {name}={value}"),
             Self::Waive { code, .. } => write!(f, "waive {code}"),
+            Self::Audit { code } => write!(f, "audit {code}"),
             Self::Unknown => f.write_str("an unknown action"),
         }
     }

@@ -32,7 +32,7 @@ impl Message {
 }
 
 /// What `cudagate_validate` writes for settings that it cannot accept.
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct BadSettings {
     /// The keys and array indexes that lead to the value.

@@ -12,6 +12,15 @@ pub struct Wants {
     /// Variables that it must be shown. Settings that name one which is hidden are an error.
     pub variables: Vec<Named>,
     pub annotations: Vec<Named>,
+    /// The patterns and the labels by which it tells nodes apart.
+    pub node_names: Vec<Pattern>,
+    pub node_labels: Vec<String>,
+    /// The rest is for `cudagate config check`. These are codes that another policy should have.
+    pub codes: Vec<Named>,
+    /// The last days of settings that expire, as `YYYY-MM-DD`.
+    pub last_days: Vec<Named>,
+    /// Settings that are valid, and cannot be what was meant.
+    pub doubts: Vec<crate::guest::BadSettings>,
 }
 
 /// A name, with the keys and indexes that lead to it in the settings.

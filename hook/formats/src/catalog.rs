@@ -116,6 +116,15 @@ pub fn is_driver_version(version: &Version) -> bool {
     version.major() >= 100
 }
 
+/// A driver's version as someone typed it.
+pub fn driver_version(text: &str) -> Result<Version, String> {
+    match text.parse::<Version>() {
+        Ok(version) if is_driver_version(&version) => Ok(version),
+        Ok(_) => Err("that looks like a CUDA version; a driver's is such as 550.90.07".into()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
 /// The driver version in a file's name.
 pub fn version_in(file_name: &str) -> Option<Version> {
     split(file_name)?.1.parse().ok().filter(is_driver_version)

@@ -30,6 +30,12 @@ pub enum Error {
     OtherCpu { other: String, wanted: String },
     #[error("it is not a whole tar archive")]
     NotTar,
+    #[error("its squashfs is damaged: {what}")]
+    DamagedSquashfs { what: &'static str },
+    #[error("it is {what}, which cudagate does not read")]
+    Unsupported { what: &'static str },
+    #[error("it is encrypted; check the image that it was built from")]
+    Encrypted,
     #[error("it is cut short, in {name}")]
     CutShort { name: String },
     #[error("it is more than {limit} folders deep")]

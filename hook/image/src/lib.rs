@@ -20,6 +20,8 @@ mod python;
 mod reader;
 mod root;
 pub mod snapshot;
+pub mod squashfs;
+pub mod start_files;
 mod study;
 mod toolkit;
 pub mod tree;

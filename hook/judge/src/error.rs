@@ -24,6 +24,8 @@ pub enum Error {
     Mistake { file: std::sync::Arc<str>, line: usize, message: String },
     #[error("{folder} holds no .json host files")]
     NoHostFiles { folder: PathBuf },
+    #[error("{folder} holds no .jsonl logs")]
+    NoLogs { folder: PathBuf },
     #[error("the record has no answer about {path}")]
     NotRecorded { path: String },
     #[error("{0:#}")]

@@ -58,7 +58,10 @@ fn none_known<S: serde::Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
 
 /// Hosts that differ only in their names and serial numbers.
 pub struct Group {
+    /// Those of their files.
     pub names: Vec<String>,
+    /// What they call themselves.
+    pub hostnames: Vec<String>,
     pub node: Node,
     /// The node as it is, where `node` is supposed to have another driver.
     pub before: Option<Node>,
@@ -67,6 +70,7 @@ pub struct Group {
 /// Reads host files, and the `.json` files in folders. A bad one is an error only if none is good.
 pub fn read_hosts(
     paths: &[PathBuf],
+    policies: &PolicySet,
     problems: &mut Vec<cudagate_node::Error>,
 ) -> Result<Vec<Group>> {
     let (mut groups, mut by_key) = (Vec::<Group>::new(), HashMap::new());
@@ -80,11 +84,14 @@ pub fn read_hosts(
             let Ok(node) = Node::open(&file).map_err(|problem| problems.push(problem)) else {
                 continue;
             };
-            let index = *by_key.entry(likeness(&node)?).or_insert(groups.len());
+            let index = *by_key.entry(class(&node, policies)?).or_insert(groups.len());
+            let hostname =
+                Some(node.hostname.clone()).filter(|name| !name.is_empty()).unwrap_or(stem(&file));
             if index == groups.len() {
-                groups.push(Group { names: Vec::new(), node, before: None });
+                groups.push(Group { names: Vec::new(), hostnames: Vec::new(), node, before: None });
             }
             groups[index].names.push(stem(&file));
+            groups[index].hostnames.push(hostname);
         }
     }
     if groups.is_empty() && !problems.is_empty() {
@@ -98,7 +105,13 @@ fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn likeness(node: &Node) -> Result<Vec<u8>> {
+/// A short name that is equal for nodes which the policies judge alike.
+pub fn class(node: &Node, policies: &PolicySet) -> Result<String> {
+    let wants = || policies.wants().map(|(_, wants)| wants);
+    let patterns = wants().flat_map(|wants| &wants.node_names);
+    let names: Vec<_> = patterns.filter(|pattern| pattern.matches(&node.hostname)).collect();
+    let labels = wants().flat_map(|wants| &wants.node_labels);
+    let labels: Vec<_> = labels.filter_map(|name| node.labels.get_key_value(name)).collect();
     let mut host = node.host.clone();
     for gpu in &mut host.gpus {
         (gpu.uuid, gpu.pci_bus_id, gpu.minor) = Default::default();
@@ -111,5 +124,6 @@ fn likeness(node: &Node) -> Result<Vec<u8>> {
         .map(|uvm| (uvm.major.is_some(), uvm.node_major.is_some(), uvm.major == uvm.node_major));
     // A libcuda's version stands for its exports.
     let sets: Vec<_> = node.sets.iter().map(|set| &set.facts).collect();
-    Ok(serde_json::to_vec(&(host, uvm, sets, &node.toolkit))?)
+    let likeness = serde_json::to_vec(&(host, uvm, sets, &node.toolkit, names, labels))?;
+    Ok(crate::wasm::digest(&likeness)[..16].to_owned())
 }

@@ -77,7 +77,9 @@ impl Site {
             supported_capabilities: (*supported != capabilities::parse("all"))
                 .then(|| supported.clone()),
         };
-        Node { toolkit, ..cudagate_node::probe(&options, &self.cache, freshness) }
+        let node = cudagate_node::probe(&options, &self.cache, freshness);
+        let hostname = self.config.node.name.clone().unwrap_or(node.hostname);
+        Node { toolkit, hostname, labels: self.config.node.labels.clone(), ..node }
     }
 
     pub fn sandbox(&self) -> Result<Sandbox> {

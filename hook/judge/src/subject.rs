@@ -8,7 +8,7 @@ use cudagate_formats::elf::Symbols;
 use cudagate_image::ImageFacts;
 use cudagate_image::driver::{self, DriverName, HostDriver, ImageSet};
 use cudagate_node::{Node, devices};
-use cudagate_sdk::{DriverSet, Image, Input, Source};
+use cudagate_sdk::{DriverSet, Image, Input, Placement, Source};
 use cudagate_system::files::Identity;
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -38,6 +38,13 @@ impl Subject {
         };
         input.container.mounts = facts.mounts.iter().take(1024).map(ToString::to_string).collect();
         input.container.commands = facts.commands;
+        let names = &container.names;
+        input.placement = Placement {
+            user: names.user.clone(),
+            namespace: names.namespace().map(str::to_owned),
+            partition: names.partition.clone(),
+            ..Placement::default()
+        };
         let requested = container.process.env.visible_devices();
         Self { input, answers, requested, driver_names: Some(facts.driver_names) }
     }
@@ -51,6 +58,8 @@ impl Subject {
     /// The input for one node, and the files behind the image's sets in it.
     pub(crate) fn on(&self, node: &Node) -> (Input, Vec<ImageSet>) {
         let mut input = Input { host: node.host.clone(), ..self.input.clone() };
+        input.placement.node = Some(node.hostname.clone()).filter(|name| !name.is_empty());
+        input.placement.labels = node.labels.clone();
         let container = &mut input.container;
         container.gpus = devices::assigned(
             container.devices.as_deref(),

@@ -53,6 +53,16 @@ pub fn gpu_bus_ids() -> Vec<String> {
         .collect()
 }
 
+/// The minors of the GPUs that this process may open, if a device cgroup keeps it from the rest, as Slurm's does.
+pub fn reachable_gpus() -> Option<Vec<u32>> {
+    let minor = |path: &Path| files::name(path).strip_prefix("nvidia")?.parse::<u32>().ok();
+    let nodes =
+        files::list(Path::new("/dev")).into_iter().filter_map(|path| Some((minor(&path)?, path)));
+    let (open, closed): (Vec<_>, Vec<_>) =
+        nodes.partition(|(_, path)| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok());
+    (!closed.is_empty()).then(|| open.into_iter().map(|(minor, _)| minor).collect())
+}
+
 /// Reading this file calls into the driver, so it is for the probe's child alone.
 pub fn minor_of(bus_id: &str) -> Option<u32> {
     let information = read_to_string(format!("{PROC}/gpus/{bus_id}/information")).ok()?;

@@ -22,6 +22,7 @@ use cudagate_sdk::{Attempt, DriverSet, Gpu, Host, SetId, Source, Version};
 use cudagate_system::ensure;
 use cudagate_system::text_file;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use cudagate_formats::platform::Platform;
@@ -35,6 +36,8 @@ pub struct Node {
     pub format: u32,
     #[serde(default)]
     pub hostname: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
     #[serde(flatten)]
     pub host: Host,
     /// Why there are no GPUs.

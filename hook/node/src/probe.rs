@@ -54,11 +54,20 @@ struct Prober<'a> {
     cache: &'a Cache,
     freshness: Freshness,
     kernel: String,
+    /// For a user who may open only some GPUs. Such a probe is kept apart, for the other ranks of the job.
+    reachable: std::cell::LazyCell<Option<Vec<u32>>>,
 }
 
 pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) -> Node {
     let timeout = options.timeout;
-    let prober = Prober { options, cache, freshness, kernel: kernel::fingerprint() };
+    let reachable = || (cudagate_system::trust::host_uid() != 0).then(kernel::reachable_gpus)?;
+    let prober = Prober {
+        options,
+        cache,
+        freshness,
+        kernel: kernel::fingerprint(),
+        reachable: std::cell::LazyCell::new(reachable),
+    };
     let (packages, mut store_problems) = store::list(options.compat_store);
     let driver_name = format!("probe/{}", cache.name_for(&format!("{:?}", options.driver_root)));
     let names: Vec<_> = packages
@@ -68,7 +77,8 @@ pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) ->
 
     let recall = || {
         // Switching MIG on leaves no cheap trace until an instance is made, so this one ages.
-        let driver = prober.recall::<Driver>(&driver_name, options.max_age);
+        let partial = || prober.recall(&prober.partial_name(&driver_name)?, options.max_age);
+        let driver = prober.recall::<Driver>(&driver_name, options.max_age).or_else(partial);
         (
             driver,
             names
@@ -117,7 +127,7 @@ pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) ->
         let report = trial.map(|child| child.finish(timeout)).unwrap_or_default();
         set.facts.cuda = set.facts.cuda.or(report.cuda);
         set.facts.trial = report.attempt;
-        sets[index] = Some(prober.keep(&names[index], stamps, set, is_healthy(&host)));
+        sets[index] = Some(prober.keep(&names[index], stamps, set, prober.is_healthy(&host)));
     }
     drop(lock);
 
@@ -128,6 +138,7 @@ pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) ->
     Node {
         format: FORMAT,
         hostname: Node::unprobed().hostname,
+        labels: Default::default(),
         reason: host.gpus.is_empty().then(|| why_no_gpu(&host)),
         host,
         driver_files: files,
@@ -139,6 +150,23 @@ pub fn probe(options: &ProbeOptions<'_>, cache: &Cache, freshness: Freshness) ->
 }
 
 impl Prober<'_> {
+    fn partial_name(&self, name: &str) -> Option<String> {
+        Some(format!(
+            "probe/{}",
+            self.cache.name_for(&format!("{name} {:?}", self.reachable.as_ref()?))
+        ))
+    }
+
+    /// Inside a container's device cgroup, as at `createContainer`, a probe sees only some GPUs.
+    fn is_healthy(&self, host: &Host) -> bool {
+        let expected =
+            self.reachable.as_ref().map_or_else(|| kernel::gpu_bus_ids().len(), Vec::len);
+        host.cuda_init.state == AttemptState::Ok
+            && matches!(host.nvml.state, AttemptState::Ok | AttemptState::Missing)
+            && host.gpus.len() >= expected.max(1)
+            && host.gpus.iter().any(|gpu| !gpu.mig_enabled || !gpu.mig_devices.is_empty())
+    }
+
     fn recall<T: DeserializeOwned>(&self, name: &str, max_age: u64) -> Option<T> {
         let now = jiff::Timestamp::now().as_second();
         let current = |entry: &Cached<T>| {
@@ -219,22 +247,19 @@ impl Prober<'_> {
             gpus: merge(nvml.gpus, cuda.gpus),
             uvm: None,
         };
-        let healthy = is_healthy(&host);
-        self.keep(name, stamps, Driver { host, files, set }, healthy)
+        let healthy = self.is_healthy(&host);
+        self.keep(
+            self.partial_name(name).as_deref().unwrap_or(name),
+            stamps,
+            Driver { host, files, set },
+            healthy,
+        )
     }
 }
 
 /// 803 and 804 are the package's own failings. Any other may pass, and is tried again in time.
 fn is_settled(set: &SetFiles) -> bool {
     !set.facts.trial.went_wrong() || matches!(set.facts.trial.code, Some(803 | 804))
-}
-
-/// Inside a container's device cgroup, as at `createContainer`, a probe sees only some GPUs.
-fn is_healthy(host: &Host) -> bool {
-    host.cuda_init.state == AttemptState::Ok
-        && matches!(host.nvml.state, AttemptState::Ok | AttemptState::Missing)
-        && host.gpus.len() >= kernel::gpu_bus_ids().len().max(1)
-        && host.gpus.iter().any(|gpu| !gpu.mig_enabled || !gpu.mig_devices.is_empty())
 }
 
 /// NVML knows who the GPUs are, and CUDA their limits. With MIG on, CUDA sees only one device.

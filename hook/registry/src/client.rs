@@ -1,5 +1,6 @@
 //! Requests to one repository: tokens, redirects and retries.
 
+use crate::Options;
 use crate::credentials::{self, Login};
 use crate::error::{Context, Error, Result};
 use cudagate_image::archive::manifest::MAX_DOCUMENT;
@@ -24,10 +25,8 @@ pub struct Client {
     agent: ureq::Agent,
     /// Up to `/v2/NAME/`.
     pub base: Url,
-    reference: Reference,
-    plain_http: bool,
-    /// `pull`, or `pull,push`.
-    actions: &'static str,
+    pub reference: Reference,
+    options: Options,
     authorization: RefCell<Option<String>>,
 }
 
@@ -63,12 +62,16 @@ fn pause(response: &Response) -> Option<Duration> {
     value.parse().map(Duration::from_secs).ok().or_else(until)
 }
 
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, and the alternative needs cmake"
+)]
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 impl Client {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, and the alternative needs cmake"
-    )]
-    pub fn new(reference: &Reference, plain_http: bool, actions: &'static str) -> Result<Self> {
+    pub fn new(reference: &Reference, options: &Options) -> Result<Self> {
         let mut base = Url::parse(&format!(
             "https://{}/v2/{}/",
             reference.resolve_registry(),
@@ -76,7 +79,7 @@ impl Client {
         ))?;
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::new_with_certs(&credentials::authorities(reference.registry())?))
-            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
+            .unversioned_rustls_crypto_provider(crypto_provider().into());
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(&base)))
@@ -88,7 +91,7 @@ impl Client {
             // A download that takes longer, or has stalled, is resumed.
             .timeout_recv_body(Some(Duration::from_secs(300)));
         let agent = ureq::Agent::from(config.build());
-        if plain_http || is_loopback(&base) {
+        if options.plain_http || is_loopback(&base) {
             let mut plain = base.join("/v2/")?;
             _ = plain.set_scheme("http");
             // A TLS server answers a plain request with 400, or not at all.
@@ -102,8 +105,7 @@ impl Client {
             agent,
             base,
             reference: reference.clone(),
-            plain_http,
-            actions,
+            options: options.clone(),
             authorization: RefCell::default(),
         })
     }
@@ -118,7 +120,7 @@ impl Client {
     ) -> Result<Response> {
         let host = url.authority().to_owned();
         let is_safe = url.scheme() == "https"
-            || self.plain_http
+            || self.options.plain_http
             || (is_loopback(url) && is_loopback(&self.base));
         ensure!(is_safe, Error::PlainHttp { host });
         for tries in 1.. {
@@ -126,7 +128,7 @@ impl Client {
                 Request::builder().method(method).uri(url.as_str()),
                 |request, (name, value)| request.header(*name, *value),
             );
-            let result = if method == Method::GET {
+            let result = if method == Method::GET || method == Method::HEAD {
                 self.agent.run(request.body(())?)
             } else {
                 self.agent.run(request.body(body)?)
@@ -221,7 +223,11 @@ impl Client {
             token: Option<String>,
             access_token: Option<String>,
         }
-        let login = credentials::find(self.reference.registry(), self.reference.repository())?;
+        let login = match &self.options.logins {
+            Some(logins) => logins.find(&self.reference),
+            None => credentials::find(&self.reference)?,
+        };
+        let actions = if self.options.will_push { "pull,push" } else { "pull" };
         let basic = if let Some(Login::Basic(pair)) = &login {
             Some(format!("Basic {pair}"))
         } else {
@@ -235,10 +241,7 @@ impl Client {
             return Ok(basic);
         };
         let mut form = url::form_urlencoded::Serializer::new(String::new());
-        form.append_pair(
-            "scope",
-            &format!("repository:{}:{}", self.reference.repository(), self.actions),
-        );
+        form.append_pair("scope", &format!("repository:{}:{actions}", self.reference.repository()));
         form.extend_pairs(parameter("service").map(|service| ("service", service)));
         let mut url = self.base.join(realm)?;
         let response = if let Some(Login::RefreshToken(token)) = &login {

@@ -3,6 +3,7 @@
 use crate::error::{Context, Error, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use cudagate_system::{ensure, files, text_file};
+use oci_spec::distribution::Reference;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -17,15 +18,49 @@ pub enum Login {
     RefreshToken(String),
 }
 
+/// The `auths` of docker's `config.json`, as a pull secret holds them. They can name no helper program.
+#[derive(Default, Clone, Deserialize)]
+pub struct Logins(BTreeMap<String, Entry>);
+
+impl Logins {
+    /// The most specific. A key's host may have `*` for one of its parts, as it may for the kubelet.
+    fn entry(&self, reference: &Reference) -> Option<&Entry> {
+        let fits = |key: &str| {
+            let (host, path) = key.split_once('/').unwrap_or((key, ""));
+            let (parts, wanted) = (host.split('.'), reference.registry().split('.'));
+            parts.clone().count() == wanted.clone().count()
+                && parts.zip(wanted).all(|(part, wanted)| part == "*" || part == wanted)
+                && std::path::Path::new(reference.repository()).starts_with(path)
+        };
+        let fitting = self.0.iter().filter(|(key, _)| fits(&plain(key)));
+        fitting.max_by_key(|(key, _)| plain(key).len()).map(|(_, entry)| entry)
+    }
+
+    pub(crate) fn find(&self, reference: &Reference) -> Option<Login> {
+        match self.entry(reference)? {
+            entry if !entry.identitytoken.is_empty() => {
+                Some(Login::RefreshToken(entry.identitytoken.clone()))
+            }
+            entry if !entry.auth.is_empty() => Some(Login::Basic(entry.auth.clone())),
+            entry if !entry.username.is_empty() => Some(basic(&entry.username, &entry.password)),
+            _ => None,
+        }
+    }
+
+    pub fn covers(&self, reference: &Reference) -> bool {
+        self.find(reference).is_some()
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct AuthFile {
-    auths: BTreeMap<String, Entry>,
+    auths: Logins,
     cred_helpers: BTreeMap<String, String>,
     creds_store: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 struct Entry {
     auth: String,
@@ -94,8 +129,8 @@ fn ask_helper(name: &str, registry: &str) -> Result<Option<Login>> {
     }))
 }
 
-pub fn find(registry: &str, repository: &str) -> Result<Option<Login>> {
-    let wanted = format!("{registry}/{repository}/");
+pub fn find(reference: &Reference) -> Result<Option<Login>> {
+    let registry = reference.registry();
     for path in auth_files() {
         let file: AuthFile = text_file::read_json(&path, "a file of registry logins")?;
         let helper = file
@@ -103,26 +138,14 @@ pub fn find(registry: &str, repository: &str) -> Result<Option<Login>> {
             .iter()
             .find(|(key, _)| plain(key) == registry)
             .map(|(_, helper)| helper);
-        let fitting =
-            file.auths.iter().filter(|(key, _)| wanted.starts_with(&format!("{}/", plain(key))));
-        let login =
-            match (helper, fitting.max_by_key(|(key, _)| plain(key).len()).map(|(_, entry)| entry))
-            {
-                (Some(helper), _) => ask_helper(helper, registry)?,
-                (_, Some(entry)) if !entry.identitytoken.is_empty() => {
-                    Some(Login::RefreshToken(entry.identitytoken.clone()))
-                }
-                (_, Some(entry)) if !entry.auth.is_empty() => {
-                    Some(Login::Basic(entry.auth.clone()))
-                }
-                (_, Some(entry)) if !entry.username.is_empty() => {
-                    Some(basic(&entry.username, &entry.password))
-                }
-                (_, Some(_)) if !file.creds_store.is_empty() => {
-                    ask_helper(&file.creds_store, registry)?
-                }
-                _ => None,
-            };
+        let login = match (helper, file.auths.find(reference)) {
+            (Some(helper), _) => ask_helper(helper, registry)?,
+            (_, Some(login)) => Some(login),
+            _ if file.auths.entry(reference).is_some() && !file.creds_store.is_empty() => {
+                ask_helper(&file.creds_store, registry)?
+            }
+            _ => None,
+        };
         if login.is_some() {
             return Ok(login);
         }

@@ -35,6 +35,18 @@ pub enum Error {
     Helper { helper: String, output: String },
     #[error("it is no index of this image")]
     WrongIndex,
+    #[error("it is no {0}")]
+    WrongKind(&'static str),
+    #[error(
+        "it is no public key of the kind that `cosign generate-key-pair` makes (ECDSA on P-256)"
+    )]
+    BadKey,
+    #[error("it is not signed")]
+    Unsigned,
+    #[error(
+        "its signature is by no key that this node trusts, or it was changed after it was signed"
+    )]
+    BadSignature,
 }
 
 cudagate_system::error_context!();

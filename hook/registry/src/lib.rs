@@ -1,21 +1,27 @@
 //! Images where they live. No start calls this.
 
+mod artifact;
 mod client;
+pub mod cosign;
 mod credentials;
 mod download;
 mod error;
+mod objects;
 mod referrers;
 
+pub use artifact::Artifacts;
+pub use client::crypto_provider;
+pub use credentials::Logins;
 pub use error::Error;
+pub use oci_spec::distribution::Reference;
 
 use client::Client;
 use cudagate_formats::platform::Platform;
-use cudagate_image::archive::manifest::{self, Descriptor, MAX_DOCUMENT, Manifest};
+use cudagate_image::archive::manifest::{self, MAX_DOCUMENT, Manifest};
 use cudagate_image::archive::{Indexer, digest};
 use cudagate_image::snapshot::Snapshot;
 use download::Download;
 use error::{Context, Result};
-use oci_spec::distribution::Reference;
 use std::io::Read;
 
 pub const PREFIX: &str = "docker://";
@@ -24,11 +30,13 @@ const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 const DOCKERS: &str = "application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Default, Clone)]
 pub struct Options {
     /// Allow HTTP without TLS beyond loopback.
     pub plain_http: bool,
     pub will_push: bool,
+    /// The only logins to use. With `None`, they are those that this user's engines have.
+    pub logins: Option<Logins>,
 }
 
 /// One platform's image in a registry.
@@ -38,51 +46,52 @@ pub struct Remote {
     manifest: Manifest,
 }
 
-fn document(client: &Client, reference: &str) -> Result<Option<Vec<u8>>> {
-    let accept = format!("{MANIFEST}, {INDEX}, {DOCKERS}");
-    client
-        .get(&format!("manifests/{reference}"), &[("accept", &accept)])?
-        .map(client::body)
-        .transpose()
+/// The digest that a name stands for now. Registries do not count this as a pull.
+pub fn current_digest(reference: &Reference, options: &Options) -> Result<Option<String>> {
+    let client = Client::new(reference, options)?;
+    let url = client.base.join(&format!("manifests/{}", client.wanted()))?;
+    let response =
+        client.request(ureq::http::Method::HEAD, url, &[("accept", &accepted())], &[])?;
+    Ok(response
+        .and_then(|response| Some(client::header(&response, "docker-content-digest")?.into())))
+}
+
+fn accepted() -> String {
+    format!("{MANIFEST}, {INDEX}, {DOCKERS}")
 }
 
 impl Remote {
     /// `name` is without its `docker://`.
-    pub fn find(name: &str, platform: &Platform, options: Options) -> Result<Self> {
+    pub fn find(name: &str, platform: &Platform, options: &Options) -> Result<Self> {
         let reference: Reference = name.parse()?;
-        let client = Client::new(
-            &reference,
-            options.plain_http,
-            if options.will_push { "pull,push" } else { "pull" },
-        )?;
-        let fetch = |wanted: &str| {
-            document(&client, wanted)?.ok_or_else(|| {
-                client
-                    .absent(&format!("{} with the tag or digest {wanted}", reference.repository()))
-            })
-        };
-        let top = fetch(reference.digest().or(reference.tag()).unwrap_or("latest"))?;
-        reference.digest().map_or(Ok(()), |expected| digest::check(digest::of(&top), expected))?;
-        let manifest = manifest::descend(top, None, platform, fetch)?;
+        let client = Client::new(&reference, options)?;
+        let top = client.manifest(client.wanted())?;
+        let manifest = manifest::descend(top, None, platform, |digest| client.manifest(digest))?;
         Ok(Self { client, name: reference.whole(), manifest })
     }
 
-    fn document(&self, reference: &str) -> Result<Option<Vec<u8>>> {
-        document(&self.client, reference)
+    /// Of what the name stands for, and of each manifest below that down to this platform's.
+    pub fn digests(&self) -> Vec<String> {
+        self.manifest.way.iter().map(|document| document.digest.clone()).collect()
     }
 
-    fn blob(&self, blob: &Descriptor, limit: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        digest::digits(&blob.digest)?;
-        Download::new(&self.client, blob).take(limit).read_to_end(&mut bytes)?;
-        digest::check(digest::of(&bytes), &blob.digest)?;
-        Ok(bytes)
+    /// Hands each layer to `take` as it is stored, and then checks its digest.
+    pub fn each_layer<E: From<Error>>(
+        &self,
+        mut take: impl FnMut(&mut dyn Read) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.manifest.layers.iter().try_for_each(|blob| {
+            let mut hashed = digest::Hashed::new(Download::new(&self.client, blob));
+            take(&mut hashed)?;
+            let actual = hashed.finish().map_err(Error::from)?;
+            Ok(digest::check(actual, &blob.digest).map_err(Error::from)?)
+        })
     }
 
     /// Downloads the layers that the cache lacks.
     pub fn read(&self, indexer: &Indexer<'_>) -> Result<Snapshot> {
         let configuration =
-            self.blob(&self.manifest.config, MAX_DOCUMENT).context("its configuration")?;
+            self.client.blob(&self.manifest.config, MAX_DOCUMENT).context("its configuration")?;
         let layers = self.manifest.layers.iter().map(|blob| {
             let download = || {
                 indexer
@@ -94,7 +103,6 @@ impl Remote {
                 .map_or_else(download, Ok)
                 .with_context(|| format!("layer {}", blob.digest))
         });
-        let manifests = self.manifest.way.iter().map(|document| document.digest.clone()).collect();
-        indexer.assemble(Some(self.name.clone()), &configuration, manifests, layers)
+        indexer.assemble(Some(self.name.clone()), &configuration, self.digests(), layers)
     }
 }

@@ -13,7 +13,7 @@ use cudagate_judge::wasm::{Policy, Sandbox};
 use cudagate_judge::{Container, Names, record};
 use cudagate_judge::{Subject, decide};
 use cudagate_node::{GpuDescription, Node};
-use cudagate_sdk::{Pattern, Severity, Source, Version};
+use cudagate_sdk::{Pattern, Placement, Severity, Source, Version};
 use cudagate_system::files;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,6 +40,8 @@ struct Keys {
     annotations: BTreeMap<String, String>,
     files: BTreeMap<String, FileSketch>,
     date: Option<String>,
+    /// The node's name and labels, the user, the namespace and the partition.
+    placement: Option<Placement>,
     /// Run the bundled policies too.
     with_bundled: bool,
     /// Every grant, if left out.
@@ -125,10 +127,34 @@ impl Case {
             }
         })?;
 
+        self.judge(&policies, "")
+    }
+
+    /// Runs all of a site's policies, with the settings that it gives them.
+    pub fn run_site(
+        &self,
+        config: &Config,
+        policies: &PolicySet,
+    ) -> Result<(Judgement, Vec<Difference>)> {
+        match self.document.get("settings").or(self.document.get("grants")) {
+            Some(own) => Err(own
+                .mistake("a site's case takes its settings and grants from the configuration")
+                .into()),
+            None => self.judge(policies, &config.cuda_rows()),
+        }
+    }
+
+    fn judge(&self, policies: &PolicySet, cuda_rows: &str) -> Result<(Judgement, Vec<Difference>)> {
         let scratch = tempfile::tempdir()?;
-        let (mut subject, node) = self.stage(scratch.path())?;
+        let (mut subject, mut node) = self.stage(scratch.path())?;
+        subject.input.cuda_data.insert_str(0, cuda_rows);
+        if let Some(placement) = self.keys.placement.clone() {
+            (node.hostname, node.labels) =
+                (placement.node.clone().unwrap_or_default(), placement.labels.clone());
+            subject.input.placement = placement;
+        }
         subject.input.date = self.keys.date.clone().unwrap_or(subject.input.date);
-        let judgement = decide(&policies, &subject, &node).judgement;
+        let judgement = decide(policies, &subject, &node).judgement;
         let store = format!("{}/store", scratch.path().canonicalize()?.display());
         let differences = self
             .keys
@@ -153,7 +179,7 @@ impl Case {
                     path.display()
                 )
             })?;
-            let what_if = WhatIf { driver: keys.driver.clone(), store: None };
+            let what_if = WhatIf { driver: keys.driver.clone(), ..WhatIf::default() };
             return Ok((record.subject(), what_if.node(&record.input)));
         }
         let mut node = match (&keys.host, &keys.driver) {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use cudagate_judge::Site;
-use cudagate_judge::config::{Config, ConfigFile, Document, Mode, OnError, Origin};
+use cudagate_judge::config::{Config, ConfigFile, Document, Mode, OnError, Origin, Trial};
 use cudagate_judge::wasm::{BUNDLED, Metadata, Policy};
 use cudagate_system::files::{self, Lifetime};
 use cudagate_system::text_file::{self, Style};
@@ -29,6 +29,9 @@ pub struct Options {
     /// A setting; the value is TOML, or else text
     #[arg(long = "set", value_name = "KEY=VALUE")]
     settings: Vec<String>,
+    /// Drop a setting that an earlier table has
+    #[arg(long = "unset", value_name = "KEY")]
+    dropped: Vec<String>,
 }
 
 /// The configuration, open for editing and locked against other editors.
@@ -67,37 +70,15 @@ impl Editor {
         })
     }
 
-    fn modules(&self) -> PathBuf {
-        self.path.with_file_name("policies")
+    fn config(&self, file: &ConfigFile) -> Result<Config> {
+        Ok(file
+            .load_trial(Trial { main_text: Some(self.document.to_string()), ..Trial::default() })?)
     }
 
-    fn config(&self) -> Result<Config> {
-        Ok(Config::from_document(
-            &Document::parse(&self.path.display().to_string(), &self.document.to_string())?,
-            &self.path,
-        )?)
-    }
-
-    /// Saves, and then deletes a module that `policy add` had copied and nothing uses any more.
-    fn save(&self, old_module: Option<String>) -> Result<()> {
-        let text = self.document.to_string();
-        files::replace(
-            &self.path,
-            &self.style.encode(text.trim_start_matches('\n')),
-            Lifetime::Lasting,
-        )?;
-        if let Some(old) = old_module
-            .filter(|old| !text.contains(old.as_str()))
-            .map(|old| self.path.with_file_name(old))
-            && old.parent() == Some(&self.modules())
-            && std::fs::read(&old).is_ok_and(|wasm| {
-                files::name(&old)
-                    .ends_with(&format!("-{:.12}.wasm", cudagate_judge::wasm::digest(&wasm)))
-            })
-        {
-            _ = std::fs::remove_file(old);
-        }
-        Ok(())
+    /// Modules stay, since an earlier copy of the file may be put back.
+    fn save(&self) -> Result<()> {
+        let text = self.style.encode(self.document.to_string().trim_start_matches('\n'));
+        Ok(files::replace(&self.path, &text, Lifetime::Lasting)?)
     }
 }
 
@@ -143,6 +124,11 @@ impl Options {
                 list.push(item);
             }
         }
+        for key in &self.dropped {
+            subtable(table, "settings")?
+                .remove(key)
+                .with_context(|| format!("--unset {key}: there is no such setting"))?;
+        }
         for setting in &self.settings {
             let (key, text) = setting
                 .split_once('=')
@@ -183,13 +169,13 @@ pub fn add(file: &ConfigFile, module: &Path, options: &Options) -> Result<(Strin
         tables.push(Table::new());
     }
     let table = tables.get_mut(index).expect("found or pushed");
-    let old_module = text_of(table, "path");
+
     [("name", &name), ("path", &relative), ("sha256", &digest)]
         .into_iter()
         .for_each(|(key, text)| set(table, key, text));
     options.write_into(table)?;
 
-    let site = Site::new(editor.config()?);
+    let site = Site::new(editor.config(file)?);
     let entry = site
         .config
         .policies
@@ -205,7 +191,7 @@ pub fn add(file: &ConfigFile, module: &Path, options: &Options) -> Result<(Strin
     files::replace(&installed, &wasm, Lifetime::Lasting)?;
     cudagate_system::trust::check_if_root(&installed)
         .inspect_err(|_| _ = std::fs::remove_file(&installed))?;
-    editor.save(old_module)?;
+    editor.save()?;
     Ok((name, digest))
 }
 
@@ -249,5 +235,5 @@ pub fn remove(file: &ConfigFile, name: &str) -> Result<()> {
             }
         }
     }
-    editor.save(old_module)
+    editor.save()
 }

@@ -41,13 +41,13 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let site = Site::new(config.load_to_judge()?);
     let policies = site.policies()?;
     let choosers = policies.with_role(cudagate_judge::wasm::Role::Driver);
-    let (hosts, has_every_host) = arguments.hosts.groups(&site)?;
+    let (hosts, has_every_host) = arguments.hosts.groups(&site, &policies)?;
     let (targets, overrides) = arguments.targets.into_parts();
     let host_files = &arguments.hosts.host;
     if targets.len() > 1
         || host_files.len() > 1
         || host_files.iter().any(|path| path.is_dir())
-        || arguments.outputs.has_files()
+        || arguments.outputs.needs_table()
     {
         let fleet =
             matrix::Fleet { site: &site, policies: &policies, choosers: &choosers, hosts: &hosts };

@@ -1,7 +1,6 @@
 //! The fleet table in the forms that CI systems show.
 
 use super::matrix::{Matrix, fix};
-use super::report;
 use cudagate_formats::text;
 use cudagate_judge::plan::Verdict;
 
@@ -27,7 +26,7 @@ pub fn markdown(matrix: &Matrix<'_>) -> String {
                 &row.image,
                 &hosts,
                 &row.word(index),
-                &report::gist(outcome),
+                &outcome.gist(),
                 fix(outcome).unwrap_or(""),
             ]);
         }
@@ -57,7 +56,7 @@ pub fn junit(matrix: &Matrix<'_>) -> String {
             let failure = || {
                 format!(
                     "<failure message=\"{}\">{}</failure>",
-                    escaped(&report::gist(outcome)),
+                    escaped(&outcome.gist()),
                     escaped(fix(outcome).unwrap_or(""))
                 )
             };

@@ -1,38 +1,30 @@
 use super::output::{self, BOLD, PLAIN, Table};
 use crate::exit::Exit;
+use crate::manual;
 use anyhow::Result;
-
-const FINDINGS: &str = include_str!("../../../docs/findings.md");
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Such as driver-too-old. With none, the codes are listed
-    code: Option<String>,
-}
-
-/// Each `### code` section's heading and text.
-fn sections() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let sections = FINDINGS.split("\n### ").skip(1).filter_map(|section| section.split_once('\n'));
-    sections.map(|(code, text)| (code, text.split("\n## ").next().unwrap_or(text).trim()))
+    /// A code such as driver-too-old, or a CUDA error's number, name or message. With none, the codes are listed
+    code: Vec<String>,
 }
 
 pub fn run(arguments: Arguments) -> Result<Exit> {
-    let Some(asked) = arguments.code else {
-        output::print(&sections().map(|(code, _)| format!("{code}\n")).collect::<String>())?;
+    let asked = arguments.code.join(" ");
+    if asked.is_empty() {
+        output::print(&manual::codes().map(|code| format!("{code}\n")).collect::<String>())?;
         return Ok(Exit::Success);
-    };
-    let Some((code, text)) =
-        sections().find(|(code, _)| code.eq_ignore_ascii_case(&asked.replace('_', "-")))
-    else {
-        let hint = cudagate_formats::text::nearest(&asked, sections().map(|(code, _)| code))
+    }
+    let Some((heading, text)) = manual::look_up(&asked) else {
+        let hint = cudagate_formats::text::nearest(&asked, manual::codes())
             .map(|code| format!("; did you mean `{code}`?"));
         anyhow::bail!(
             "`{asked}` is not one of cudagate's codes{}",
-            hint.unwrap_or("; a site's policies have their own".into())
+            hint.unwrap_or(", nor a CUDA error that comes from how a container starts; a site's policies have their own".into())
         );
     };
     let mut table = Table::default();
-    table.row([(BOLD, code)]);
+    table.row([(BOLD, heading)]);
     for paragraph in text.split("\n\n") {
         table.blank();
         table.row([(PLAIN, paragraph.replace('\n', " "))]);

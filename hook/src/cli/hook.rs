@@ -26,6 +26,10 @@ enum Stage {
     CreateContainer,
     /// podman's stage for editing the configuration; sets variables
     Precreate,
+    /// enroot's last hook
+    Enroot,
+    /// enroot's hook ahead of NVIDIA's
+    EnrootEarly,
 }
 
 pub fn run(
@@ -36,6 +40,8 @@ pub fn run(
         Stage::Prestart => HookStage::Prestart,
         Stage::CreateRuntime => HookStage::CreateRuntime,
         Stage::CreateContainer => HookStage::CreateContainer,
+        Stage::Enroot => return Ok(hook::run_for_enroot(config)),
+        Stage::EnrootEarly => return hook::lift_requirements(config).map(|()| Exit::Success),
         Stage::Precreate => return variables::precreate(config).map(|()| Exit::Success),
     };
     Ok(hook::run(config, hook::Options { stage, gpu, lifted_require }))

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("place").required(true).multiple(true))]
 pub struct Arguments {
-    /// docker://NAME in a registry, an image in a local engine, an OCI layout or an archive
+    /// docker://NAME in a registry, an image in a local engine, an OCI layout, an archive, or a .sif or .sqsh file
     image: String,
     /// Write the index to this file
     #[arg(long, short, group = "place", value_name = "FILE")]
@@ -31,7 +31,8 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         !attach || image.starts_with(cudagate_registry::PREFIX),
         "--attach needs an image in a registry: docker://{image}"
     );
-    let registry = cudagate_registry::Options { plain_http: *plain_http, will_push: *attach };
+    let registry =
+        cudagate_registry::Options { plain_http: *plain_http, will_push: *attach, logins: None };
     let overrides = Overrides { registry, ignores_attached_index: true, ..Overrides::default() };
     let site = Site::new(config.load_to_judge()?);
     let (snapshot, remote) =

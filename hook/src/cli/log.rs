@@ -1,17 +1,17 @@
 use super::output::{self, BAD, DIM, PLAIN, Table, severity_style, verdict_style};
-use super::selection::Selection;
+use super::selection::Starts;
 use super::{Exit, report};
 use crate::metrics::Tally;
 use anyhow::Result;
 use cudagate_judge::config::{ConfigFile, Mode};
 use cudagate_judge::plan::Verdict;
 use cudagate_judge::record::{Ending, Record};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    selection: Selection,
+    selection: Starts,
     /// Only the newest N
     #[arg(long, short = 'n', value_name = "N", conflicts_with_all = ["summary", "metrics"])]
     last: Option<usize>,
@@ -40,20 +40,26 @@ impl std::error::Error for ReaderGone {}
 
 pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let config = config.load()?;
-    let (mut tally, mut lines, mut rows) = (Tally::default(), VecDeque::new(), VecDeque::new());
-    let most = arguments.last.unwrap_or(usize::MAX);
+    let (mut tally, mut lines, mut rows) = (Tally::default(), BTreeMap::new(), BTreeMap::new());
+    let (most, mut hosts, mut count) = (arguments.last.unwrap_or(usize::MAX), BTreeSet::new(), 0);
     let visited = arguments.selection.visit(&config, |record, line| {
         tally.add(&record);
+        // Logs from several hosts are put in the order of time.
+        count += 1;
+        let place = (record.time, count);
         if arguments.json {
-            lines.push_back(format!("{}\n", cudagate_formats::text::printable_json(line)));
-            if arguments.last.is_none() && !output::print(&lines.pop_front().unwrap_or_default())? {
+            let line = format!("{}\n", cudagate_formats::text::printable_json(line));
+            if arguments.last.is_some() {
+                lines.insert(place, line);
+            } else if !output::print(&line)? {
                 return Err(ReaderGone.into());
             }
         } else if !arguments.summary && !arguments.metrics {
-            rows.push_back(row(&record));
+            rows.insert(place, row(&record));
         }
-        lines.drain(..lines.len().saturating_sub(most));
-        rows.drain(..rows.len().saturating_sub(most));
+        hosts.insert(record.hostname);
+        (lines.len() > most).then(|| lines.pop_first());
+        (rows.len() > most).then(|| rows.pop_first());
         Ok(())
     });
     match visited {
@@ -64,17 +70,22 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     if arguments.metrics {
         output::print(&tally.prometheus()?)?;
     } else if arguments.json {
-        output::print(&lines.into_iter().collect::<String>())?;
+        output::print(&lines.into_values().collect::<String>())?;
     } else if tally.starts.is_empty() {
         output::say("No recorded start matches.")?;
     } else if arguments.summary {
         summary(&tally)?;
     } else {
-        let mut table = Table::with_heading(["TIME (UTC)", "RESULT", "IMAGE"]);
-        for (cells, gist) in rows {
-            table.row(cells);
+        let mut table = Table::default();
+        let mut add = |cells: [(anstyle::Style, &str); 4]| {
+            let is_shown = |(column, _): &(usize, _)| *column != 1 || hosts.len() > 1;
+            table.row(cells.into_iter().enumerate().filter(is_shown).map(|(_, cell)| cell));
+        };
+        add(["TIME (UTC)", "HOST", "RESULT", "IMAGE"].map(|name| (output::BOLD, name)));
+        for (cells, gist) in rows.values() {
+            add(cells.each_ref().map(|(style, text)| (*style, text.as_str())));
             if !gist.is_empty() {
-                table.row([(PLAIN, ""), (PLAIN, ""), (DIM, &gist)]);
+                add([(PLAIN, ""), (PLAIN, ""), (PLAIN, ""), (DIM, gist)]);
             }
         }
         table.print()?;
@@ -82,27 +93,29 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn row(record: &Record) -> ([(anstyle::Style, String); 3], String) {
+fn row(record: &Record) -> ([(anstyle::Style, String); 4], String) {
     let verdict = record.outcome.verdict;
     let (style, result) = if record.error.is_some() {
         (BAD, "error")
     } else {
         (verdict_style(verdict), report::word(verdict))
     };
-    let place = record
-        .container
-        .pod
-        .as_ref()
-        .or(record.container.name.as_ref())
-        .map(|name| format!(" ({name})"))
+    let names = &record.container;
+    let job = names.job_and_step().map(|job| format!("job {job}"));
+    let place =
+        names.pod.clone().or(job).or(names.name.clone()).into_iter().chain(names.user.clone());
+    let place = place
+        .reduce(|name, user| format!("{name}, {user}"))
+        .map(|place| format!(" ({place})"))
         .unwrap_or_default();
     let audit = if record.mode == Mode::Audit { ", only audited" } else { "" };
     let cells = [
         (PLAIN, record.time.strftime("%Y-%m-%d %H:%M:%S").to_string()),
+        (PLAIN, record.hostname.clone()),
         (style, result.into()),
         (PLAIN, format!("{}{place}{audit}", record.image())),
     ];
-    (cells, record.error.clone().unwrap_or_else(|| report::gist(&record.outcome)))
+    (cells, record.error.clone().unwrap_or_else(|| record.outcome.gist()))
 }
 
 fn summary(tally: &Tally) -> Result<()> {

@@ -34,11 +34,14 @@ pub struct Outputs {
     /// Also write a JUnit report to this file
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Print only the option for sbatch that keeps a job off the hosts that cannot run it; exits 1 if none can
+    #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "exclude", requires = "host", conflicts_with = "json")]
+    slurm: Option<super::sbatch::Form>,
 }
 
 impl Outputs {
-    pub fn has_files(&self) -> bool {
-        self.markdown.is_some() || self.junit.is_some()
+    pub fn needs_table(&self) -> bool {
+        self.markdown.is_some() || self.junit.is_some() || self.slurm.is_some()
     }
 }
 
@@ -96,6 +99,9 @@ impl Fleet<'_> {
             hosts: hosts.collect(),
             images: targets.iter().map(|target| self.row(target, overrides)).collect(),
         };
+        if let Some(form) = outputs.slurm {
+            return super::sbatch::print(form, self, &matrix);
+        }
         if outputs.json { output::print_json(&matrix) } else { matrix.print(outputs.names) }?;
         if let Some(path) = &outputs.markdown {
             let file = std::fs::File::options().create(true).append(true).open(path);
@@ -220,11 +226,7 @@ impl Matrix<'_> {
                 .for_each(|error| table.row([(PLAIN, ""), (BAD, "error"), (PLAIN, error)]));
             for (index, (host, outcome)) in self.hosts.iter().zip(&row.results).enumerate() {
                 let verdict = (verdict_style(outcome.verdict), row.word(index));
-                table.row([
-                    (DIM, format!("  {}", host.label())),
-                    verdict,
-                    (PLAIN, report::gist(outcome)),
-                ]);
+                table.row([(DIM, format!("  {}", host.label())), verdict, (PLAIN, outcome.gist())]);
                 fix(outcome).into_iter().for_each(|fix| {
                     table.row([
                         (PLAIN, String::new()),

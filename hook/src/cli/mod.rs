@@ -4,6 +4,7 @@ mod cdi;
 mod check;
 mod ci;
 mod compat;
+mod config;
 mod doctor;
 mod explain;
 mod generate;
@@ -17,9 +18,12 @@ mod policy;
 mod probe;
 mod replay;
 mod report;
+mod sbatch;
 mod selection;
+mod site;
 mod targets;
 mod what_if;
+mod why;
 mod workload;
 
 use crate::exit::{Exit, error_line};
@@ -60,7 +64,9 @@ enum Command {
     /// Find out which compat packages are needed, and manage the compat store
     #[command(subcommand)]
     Compat(compat::Command),
-    /// Explain a finding's code
+    /// Tell the story of a container's start: what was found, what was done, and the fix
+    Why(why::Arguments),
+    /// Explain a finding's code, or an error from CUDA
     Explain(explain::Arguments),
     /// Check the node and the installation; exits 1 if the node is unfit
     Doctor(doctor::Arguments),
@@ -74,12 +80,24 @@ enum Command {
     /// Write, test and install policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Show and check the configuration
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Carry a whole configuration to many nodes, signed
+    #[command(subcommand)]
+    Site(site::Command),
     /// Show recorded decisions
     Log(log::Arguments),
     /// Judge recorded starts again, and list what changes
     Replay(replay::Arguments),
     /// The OCI hook; takes the container's state on standard input
     Hook(hook::Arguments),
+    /// Run Apptainer or Charliecloud with the repairs as its own flags, or refuse with the fix
+    Exec {
+        /// The tool and its arguments, such as `apptainer run --nv IMAGE`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, required = true)]
+        command: Vec<OsString>,
+    },
     /// Wrap runc or crun; the same as cudagate-runtime
     Runtime {
         #[command(flatten)]
@@ -103,6 +121,9 @@ pub fn run(arguments: Vec<OsString>) -> Exit {
             Ok(wrap(&ConfigFile::default(), &wrapper::Options::default(), &arguments[1..]))
         }
         crate::oci::LEGACY_HOOK => hook::stand_in(&arguments[1..]),
+        tool if crate::exec::TOOLS.contains(&tool) => {
+            crate::exec::run(&ConfigFile::default(), Path::new(tool), &arguments[1..])
+        }
         _ => dispatch(Cli::parse_from(arguments)),
     };
     result.unwrap_or_else(|error| {
@@ -128,10 +149,16 @@ fn dispatch(Cli { config, log_level, command }: Cli) -> Result<Exit> {
         Command::Uninstall(arguments) => install::uninstall(config, arguments),
         Command::Cdi(command) => cdi::run(config, command),
         Command::Policy(command) => policy::run(config, command),
+        Command::Config(command) => config::run(config, command),
+        Command::Site(command) => site::run(config, command),
+        Command::Why(arguments) => why::run(config, arguments),
         Command::Log(arguments) => log::run(config, arguments),
         Command::Replay(arguments) => replay::run(config, arguments),
         Command::Hook(arguments) => hook::run(config, arguments),
         Command::Runtime { options, arguments } => Ok(wrap(config, &options, &arguments)),
+        Command::Exec { command } => {
+            crate::exec::run(config, Path::new(&command[0]), &command[1..])
+        }
         Command::Generate { folder } => generate::run(&folder),
         Command::ProbeLibrary { api, library } => {
             Ok(cudagate_node::child::serve(api, &library).map(|()| Exit::Success)?)

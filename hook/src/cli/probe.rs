@@ -15,6 +15,17 @@ pub struct Arguments {
     /// Ask the driver again, whatever is cached, and precompile the policies
     #[arg(long)]
     refresh: bool,
+    /// Add the node's class, which is equal for nodes that the policies judge alike
+    #[arg(long, requires = "json")]
+    class: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    node: &'a Node,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    class: Option<String>,
 }
 
 pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
@@ -24,7 +35,9 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
         .problem
         .iter()
         .for_each(|problem| output::remark(&format!("the cache is not used: {problem}")));
-    if arguments.json { output::print_json(&node) } else { table(&node).print() }?;
+    let class = || cudagate_judge::fleet::class(&node, &site.policies()?);
+    let report = Report { node: &node, class: arguments.class.then(class).transpose()? };
+    if arguments.json { output::print_json(&report) } else { table(&node).print() }?;
     if arguments.refresh {
         site.policies()?;
     }

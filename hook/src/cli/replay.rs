@@ -1,5 +1,5 @@
 use super::output::{self, BOLD, PLAIN, Table, WARN, verdict_style};
-use super::selection::Selection;
+use super::selection::Starts;
 use super::{Exit, report, what_if};
 use crate::authoring::project;
 use anyhow::{Context, Result};
@@ -19,16 +19,22 @@ use std::path::PathBuf;
 )]
 pub struct Arguments {
     #[command(flatten)]
-    selection: Selection,
+    selection: Starts,
     /// Suppose that the nodes had this driver
     #[arg(long, value_name = "VERSION", value_parser = what_if::driver)]
     driver: Option<Version>,
-    /// Suppose that they had this compat store
+    /// Suppose that they had this compat store, and no other [default: today's]
     #[arg(long, value_name = "DIR", value_parser = what_if::store)]
     compat_store: Vec<PathBuf>,
     /// Run this module or project in place of the policy of its name, or else last with every grant
     #[arg(long, value_name = "FILE|DIR")]
     policy: Vec<PathBuf>,
+    /// Go by the compat packages that each start had at the time
+    #[arg(long, conflicts_with = "compat_store")]
+    recorded_store: bool,
+    /// Suppose that nothing were only audited, so that each audited refusal that still stands is listed and fails
+    #[arg(long)]
+    enforce: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -95,15 +101,23 @@ struct Report {
 }
 
 pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
-    let site = Site::new(file.load()?);
+    let mut site = Site::new(file.load()?);
+    for policy in site
+        .config
+        .policies
+        .iter_mut()
+        .filter(|policy| arguments.enforce && policy.mode == Mode::Audit)
+    {
+        policy.mode = Mode::Enforce;
+    }
     let policies = policies(&site, &arguments.policy)?;
+    let is_named = !arguments.compat_store.is_empty();
     let other_config = file.0.is_some()
         && site.config.compat_store != [PathBuf::from(cudagate_node::DEFAULT_STORE)];
-    let stores = Some(&arguments.compat_store)
-        .filter(|stores| !stores.is_empty())
-        .or(other_config.then_some(&site.config.compat_store));
-    let store = stores.map(|stores| what_if::sets(stores));
-    let what_if = WhatIf { driver: arguments.driver, store };
+    let stores = if is_named { &arguments.compat_store } else { &site.config.compat_store };
+    let store = (!arguments.recorded_store).then(|| what_if::sets(stores));
+    let here = site.config.node.name.clone().unwrap_or(cudagate_node::Node::unprobed().hostname);
+    let mut what_if = WhatIf { driver: arguments.driver, store, keeps_recorded_sets: false };
 
     let (mut report, mut changes) = (Report::default(), BTreeMap::new());
     arguments.selection.visit(&site.config, |record, _| {
@@ -115,10 +129,18 @@ pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
             return Ok(());
         }
         report.replayed += 1;
-        let before = Summary::of(&record.outcome);
+        let mut before = Summary::of(&record.outcome);
+        // What is missing from this machine's store says nothing of another's.
+        what_if.keeps_recorded_sets = !is_named && !other_config && record.hostname != here;
         let (after, reason) = match replay::replay(&record, &policies, &what_if) {
-            Ok(judgement) => {
-                (Some(Summary::of(&judgement.outcome)), report::gist(&judgement.outcome))
+            Ok(mut judgement) => {
+                if arguments.enforce {
+                    judgement.outcome.enforce_audited();
+                    if record.mode == Mode::Audit && judgement.outcome.verdict == Verdict::Reject {
+                        before.verdict = Verdict::Allow;
+                    }
+                }
+                (Some(Summary::of(&judgement.outcome)), judgement.outcome.gist())
             }
             Err(question) => (
                 None,

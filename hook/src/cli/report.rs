@@ -5,7 +5,7 @@ use anyhow::Result;
 use cudagate_judge::fleet::LowestDriver;
 use cudagate_judge::plan::{Outcome, Run, Verdict};
 use cudagate_node::Node;
-use cudagate_sdk::{Action, Fault, Finding, Severity, Source};
+use cudagate_sdk::{Fault, Finding, Severity, Source};
 
 pub fn word(verdict: Verdict) -> &'static str {
     match verdict {
@@ -21,39 +21,6 @@ pub fn lowest(driver: &LowestDriver) -> String {
         LowestDriver::From(version) => format!("driver {version} or newer"),
         LowestDriver::NoneKnown => "more than any known driver gives".into(),
     }
-}
-
-/// With what an image is repaired, or why it is refused, in a few words.
-pub fn gist(outcome: &Outcome) -> String {
-    if let Some(refusal) = outcome.at(Severity::Reject).next() {
-        return format!("{}: {}", refusal.finding.code, refusal.finding.message);
-    }
-    let mut parts = Vec::new();
-    for attributed in outcome.actions.iter().filter(|_| outcome.verdict == Verdict::Repair) {
-        match (&attributed.action, &outcome.driver) {
-            (Action::UseDriver { .. }, Some(driver)) if driver.source != Source::Host => {
-                parts.push(format!("{} compat {}", driver.source, driver.version))
-            }
-            (Action::UseDriver { .. }, _)
-                if outcome
-                    .findings
-                    .iter()
-                    .any(|found| found.finding.code == "driver-file-replaced") =>
-            {
-                parts.push("the host's driver over the image's".into());
-            }
-            (Action::UseDriver { .. } | Action::Waive { .. }, _) => {}
-            (action, _) => parts.push(action.to_string()),
-        }
-    }
-    if parts.len() > 3 {
-        let more = parts.split_off(2).len();
-        parts.push(format!("{more} more"));
-    }
-    parts.extend(
-        outcome.at(Severity::Warn).map(|warning| format!("warning {}", warning.finding.code)),
-    );
-    parts.join("; ")
 }
 
 fn finding(table: &mut Table, finding: &Finding, heading: &str) {

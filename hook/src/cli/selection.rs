@@ -2,6 +2,7 @@
 
 use super::output;
 use anyhow::Result;
+use cudagate_judge::Names;
 use cudagate_judge::config::Config;
 use cudagate_judge::plan::Verdict;
 use cudagate_judge::record::{self, Record};
@@ -11,12 +12,13 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// A log other than the configured one; its rotated files are read too
-    #[arg(long, value_name = "FILE")]
+    /// A log other than the configured one, with its rotated files; a folder of logs; or - for standard input. Any may be gzipped
+    #[arg(long, value_name = "FILE|DIR")]
     file: Vec<PathBuf>,
     /// Only images whose name has this text, or matches this pattern with *
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
+
     /// Only starts with a finding of this code
     #[arg(long)]
     code: Option<String>,
@@ -26,6 +28,49 @@ pub struct Selection {
     /// Only starts since a date or a time in UTC, or within a span such as 30d or 2h
     #[arg(long, value_name = "WHEN", value_parser = since)]
     pub since: Option<Timestamp>,
+}
+
+// Further options, for the commands in which `--user` and `--host` mean nothing else.
+#[derive(clap::Args)]
+pub struct Starts {
+    #[command(flatten)]
+    selection: Selection,
+    /// Only this container, by its name or the start of its id
+    #[arg(long, value_name = "NAME")]
+    container: Option<String>,
+    /// Only this pod
+    #[arg(long, value_name = "[NAMESPACE/]NAME")]
+    pod: Option<String>,
+    /// Only this Slurm job
+    #[arg(long, value_name = "JOB[.STEP]")]
+    job: Option<String>,
+    /// Only this user's starts; those through a daemon are root's
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Only starts on this host, which may have * in it
+    #[arg(long, value_name = "NAME")]
+    host: Option<Pattern>,
+}
+
+impl Starts {
+    pub fn visit(
+        &self,
+        config: &Config,
+        mut visit: impl FnMut(Record, &str) -> Result<()>,
+    ) -> Result<()> {
+        self.selection.visit(config, |record, line| {
+            let names = &record.container;
+            let is_taken = self.container.as_ref().is_none_or(|name| has_container(names, name))
+                && self.pod.as_ref().is_none_or(|name| has_pod(names, name))
+                && self.job.as_ref().is_none_or(|name| has_job(names, name))
+                && self
+                    .user
+                    .as_ref()
+                    .is_none_or(|name| name == names.user.as_deref().unwrap_or("root"))
+                && self.host.as_ref().is_none_or(|pattern| pattern.matches(&record.hostname));
+            if is_taken { visit(record, line) } else { Ok(()) }
+        })
+    }
 }
 
 fn since(text: &str) -> Result<Timestamp, &'static str> {
@@ -47,6 +92,39 @@ fn since(text: &str) -> Result<Timestamp, &'static str> {
         .or_else(date)
         .or_else(span)
         .ok_or("expected a date such as 2026-11-30, or a span such as 30d or 2h")
+}
+
+pub fn has_container(names: &Names, name: &str) -> bool {
+    let id = name.rsplit("://").next().unwrap_or(name);
+    // A short number is a job's, and would begin many an id.
+    let is_id = |own: &String| {
+        own == id
+            || (id.len() >= if id.parse::<u64>().is_ok() { 12 } else { 4 } && own.starts_with(id))
+    };
+    names.name.as_deref() == Some(name) || names.id.as_ref().is_some_and(is_id)
+}
+
+pub fn has_pod(names: &Names, name: &str) -> bool {
+    let pattern = Pattern::new(name.trim_start_matches("pod/"));
+    names
+        .pod
+        .iter()
+        .any(|pod| pattern.matches(pod) || pattern.matches(cudagate_sdk::file_name(pod)))
+}
+
+pub fn has_job(names: &Names, name: &str) -> bool {
+    names.job.as_deref() == Some(name) || names.job_and_step().as_deref() == Some(name)
+}
+
+/// The site's log, and this user's own.
+fn usual_logs(config: &Config) -> Vec<PathBuf> {
+    let site = &config.log.path;
+    let is_written =
+        !site.try_exists().is_ok_and(|exists| !exists) || !record::rotated(site).is_empty();
+    let own = record::is_unprivileged(&config.log).then(record::own_log).flatten();
+    let own = own.and_then(|log| Some(log.parent()?.to_owned())).filter(|folder| folder.exists());
+    let is_of_use = is_written && (own.is_none() || std::fs::File::open(site).is_ok());
+    is_of_use.then(|| site.clone()).into_iter().chain(own).collect()
 }
 
 impl Selection {
@@ -75,15 +153,7 @@ impl Selection {
         config: &Config,
         mut visit: impl FnMut(Record, &str) -> Result<()>,
     ) -> Result<()> {
-        let configured = &config.log.path;
-        let never_written = configured.try_exists().is_ok_and(|exists| !exists)
-            && record::rotated(configured).is_empty();
-        let paths = if self.file.is_empty() && !never_written {
-            std::slice::from_ref(configured)
-        } else {
-            &self.file
-        };
-        for path in paths {
+        for path in &if self.file.is_empty() { usual_logs(config) } else { self.file.clone() } {
             let mut has_records = false;
             let skipped = record::read(path, |record, line| {
                 has_records = true;
@@ -92,7 +162,7 @@ impl Selection {
             if let Some(first) = skipped.first() {
                 anyhow::ensure!(
                     has_records,
-                    "{} holds no record that can be read; unpack it if it is compressed. {first}",
+                    "{} holds no record that can be read. {first}",
                     path.display()
                 );
                 output::remark(&format!(

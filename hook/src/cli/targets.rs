@@ -5,13 +5,14 @@ use crate::target::{Overrides, Target};
 use anyhow::{Context, Result};
 use cudagate_judge::Site;
 use cudagate_judge::fleet::{self, Group};
+use cudagate_judge::plan::PolicySet;
 use cudagate_node::{Freshness, GpuDescription, Node};
 use cudagate_sdk::Version;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Targets {
-    /// docker://NAME in a registry, an image in a local engine, an OCI layout, an archive, an index, or a program or Python environment here
+    /// docker://NAME in a registry, an image in a local engine, an OCI layout, an archive, a .sif or .sqsh file, an index, or a program or Python environment here
     #[arg(value_name = "IMAGE")]
     images: Vec<String>,
     /// An unpacked root filesystem
@@ -88,7 +89,10 @@ impl Targets {
             workdir: self.workdir,
             user: self.user,
             image_name: self.image_name,
-            registry: cudagate_registry::Options { plain_http: self.plain_http, will_push: false },
+            registry: cudagate_registry::Options {
+                plain_http: self.plain_http,
+                ..Default::default()
+            },
             ignores_attached_index: self.no_attached_index,
         };
         (targets.collect(), overrides)
@@ -97,12 +101,14 @@ impl Targets {
 
 impl Hosts {
     /// The kinds of node, and whether every host file could be read.
-    pub fn groups(&self, site: &Site) -> Result<(Vec<Group>, bool)> {
-        let one = |name: &str, node| vec![Group { names: vec![name.into()], node, before: None }];
+    pub fn groups(&self, site: &Site, policies: &PolicySet) -> Result<(Vec<Group>, bool)> {
+        let one = |name: &str, node| {
+            vec![Group { names: vec![name.into()], hostnames: Vec::new(), node, before: None }]
+        };
         let mut problems = Vec::new();
         let mut groups = match (&self.driver, self.host.is_empty()) {
             (driver, false) => {
-                let mut groups = fleet::read_hosts(&self.host, &mut problems)?;
+                let mut groups = fleet::read_hosts(&self.host, policies, &mut problems)?;
                 if let Some(driver) = driver {
                     for group in &mut groups {
                         let after = group.node.clone().with_driver(driver);

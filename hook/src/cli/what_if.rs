@@ -1,19 +1,11 @@
 //! The options with which `check` and `replay` suppose another driver or compat store.
 
 use super::output;
-use cudagate_formats::catalog;
+pub use cudagate_formats::catalog::driver_version as driver;
 use cudagate_formats::platform::Platform;
 use cudagate_node::SetFiles;
-use cudagate_sdk::Version;
-use std::path::PathBuf;
 
-pub fn driver(text: &str) -> Result<Version, String> {
-    match text.parse::<Version>() {
-        Ok(version) if catalog::is_driver_version(&version) => Ok(version),
-        Ok(_) => Err("that looks like a CUDA version; a driver's is such as 550.90.07".into()),
-        Err(error) => Err(error.to_string()),
-    }
-}
+use std::path::PathBuf;
 
 pub fn cpu(text: &str) -> Result<&'static Platform, &'static str> {
     let is_named = |platform: &&Platform| {

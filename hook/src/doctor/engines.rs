@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 
 pub fn examine(config: &ConfigFile) -> Vec<(String, Health)> {
     type Check = fn(&ConfigFile) -> Result<Health>;
-    let engines: [(Engine, &str, Check); 5] = [
+    let engines: [(Engine, &str, Check); 6] = [
+        (Engine::Enroot, "enroot", enroot),
         (Engine::Podman, "podman", podman),
         (Engine::Docker, "dockerd", docker),
         (Engine::Containerd, "containerd", containerd),
@@ -113,6 +114,24 @@ fn podman(_: &ConfigFile) -> Result<Health> {
         ));
     }
     Ok(health)
+}
+
+fn enroot(_: &ConfigFile) -> Result<Health> {
+    use crate::install::enroot::{HOOK, folder};
+    let scripts = files::list_of_kind(&folder(Path::exists), "sh");
+    let mut running = scripts
+        .iter()
+        .filter(|path| rustix::fs::access(*path, rustix::fs::Access::EXEC_OK).is_ok());
+    Ok(match (running.find(|path| path.ends_with(HOOK)), running.next()) {
+        (None, _) => not_called(Engine::Enroot),
+        (_, Some(later)) => Health::warn(
+            format!("{} runs after cudagate", later.display()),
+            "rename the files so that cudagate's sorts last",
+        ),
+        (Some(own), None) => {
+            Health::ok(format!("it calls cudagate last, through {}", own.display()))
+        }
+    })
 }
 
 fn cri_o(_: &ConfigFile) -> Result<Health> {

@@ -2,9 +2,9 @@
 
 use super::Health;
 use anyhow::Result;
-use cudagate_judge::Site;
 use cudagate_judge::config::toolkit::ToolkitConfig;
 use cudagate_judge::config::{Config, ConfigFile, LogConfig, Mode};
+use cudagate_judge::{Site, record};
 use cudagate_system::trust;
 use std::path::Path;
 
@@ -41,6 +41,9 @@ pub fn policies(site: &Site) -> Result<(Vec<Health>, Health)> {
             }
         }
     }
+    let doubts =
+        site.policies().map(|policies| crate::site::lint::doubts(&policies)).unwrap_or_default();
+    broken.extend(doubts.into_iter().map(|doubt| Health::warn(doubt, "correct the file")));
     Ok((broken, Health::ok(working.join(", "))))
 }
 
@@ -59,7 +62,39 @@ pub fn cache(site: &Site) -> Health {
     }
 }
 
+fn own_log() -> Health {
+    let journal = std::os::unix::net::UnixDatagram::unbound()
+        .and_then(|socket| socket.connect(record::JOURNAL_SOCKET));
+    let is_writable = |path: &std::path::PathBuf| {
+        let nearest = path.ancestors().find(|step| step.exists());
+        nearest.is_some_and(|step| rustix::fs::access(step, rustix::fs::Access::WRITE_OK).is_ok())
+    };
+    match (record::own_log().filter(is_writable), journal) {
+        (Some(path), Ok(())) => Health::ok(format!(
+            "your starts are recorded in {}, and in the system journal",
+            path.display()
+        )),
+        (Some(path), Err(_)) => Health::warn(
+            format!(
+                "your starts are recorded only in {}, since there is no system journal",
+                path.display()
+            ),
+            "send that file to the site's admin with a ticket",
+        ),
+        (None, Ok(())) => Health::warn(
+            "your starts are recorded only in the system journal",
+            "make ~/.local/state writable",
+        ),
+        (None, Err(_)) => {
+            Health::warn("your starts are not recorded", "make ~/.local/state writable")
+        }
+    }
+}
+
 pub fn log(log: &LogConfig) -> Health {
+    if log.enabled && record::is_unprivileged(log) {
+        return own_log();
+    }
     let folder =
         log.path.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("/"));
     let is_full =

@@ -27,6 +27,8 @@ pub enum Engine {
     #[value(alias = "crio")]
     CriO,
     Nvidia,
+    #[value(alias = "pyxis")]
+    Enroot,
 }
 
 impl std::fmt::Display for Engine {
@@ -93,13 +95,14 @@ impl Engine {
             Self::Docker => super::docker::plan(&mut planner),
             Self::Containerd => super::containerd::plan(&mut planner),
             Self::Nvidia => super::nvidia::plan(&mut planner),
+            Self::Enroot => super::enroot::plan(&mut planner),
         }?;
         Ok(planner)
     }
 
     pub fn restart_advice(self) -> &'static str {
         match self {
-            Self::Podman | Self::Nvidia => {
+            Self::Podman | Self::Nvidia | Self::Enroot => {
                 "Nothing needs a restart; this holds from the next container on."
             }
             Self::Docker => "Now run `systemctl restart docker`.",

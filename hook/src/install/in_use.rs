@@ -178,7 +178,7 @@ pub fn obstacles(engine: Engine, root: &Root) -> Result<Vec<String>> {
                 "podman runs with `--runtime cudagate`",
             );
         }
-        Engine::CriO | Engine::Nvidia => {}
+        Engine::CriO | Engine::Nvidia | Engine::Enroot => {}
     }
     if let Some(process) = daemon(engine) {
         if defaults_to_wrapper(engine, root).unwrap_or(false) {

@@ -6,6 +6,7 @@
 pub mod containerd;
 pub mod docker;
 pub mod engines;
+pub mod enroot;
 pub mod hook_files;
 pub mod in_use;
 mod launcher;
@@ -35,6 +36,7 @@ const BACKUP: &str = "cudagate-backup";
 /// Something that an engine needs.
 enum Edit {
     File(PathBuf, String),
+    Script(PathBuf, String),
     Launcher(PathBuf, launcher::Launcher, String),
     Link(PathBuf, PathBuf),
     /// Values for keys of a JSON or TOML file.
@@ -82,6 +84,11 @@ pub fn plan_install(
     receipt.uses_nvidia |= uses_nvidia;
     let (mut backups, mut steps) = (Vec::new(), Vec::new());
     for edit in edits {
+        let action = if matches!(edit, Edit::Script(..) | Edit::Launcher(..)) {
+            Action::WriteProgram
+        } else {
+            Action::Write
+        };
         let (path, contents, keys) = match edit {
             Edit::Link(link, target) => {
                 let found = root.host_path(&link).read_link().ok();
@@ -102,7 +109,9 @@ pub fn plan_install(
                 }
                 continue;
             }
-            Edit::File(path, contents) => (path, contents.into_bytes(), Vec::new()),
+            Edit::File(path, contents) | Edit::Script(path, contents) => {
+                (path, contents.into_bytes(), Vec::new())
+            }
             Edit::Launcher(path, launcher, script) => {
                 receipt.launchers.insert(path.clone(), launcher);
                 (path, script.into_bytes(), Vec::new())
@@ -145,11 +154,7 @@ pub fn plan_install(
             .filter(|(key, _)| changed.keys.iter().all(|(known, _)| known != key))
             .collect();
         changed.keys.extend(new_keys);
-        let action = if receipt.launchers.contains_key(&path) {
-            Action::WriteProgram
-        } else {
-            Action::Write
-        };
+
         steps.push(Step { path, action: action(contents), is_visible: true });
     }
     for path in steps.iter().map(|step| &step.path).chain([&receipt_path(engine)]) {

@@ -25,7 +25,7 @@ pub(super) enum Action {
 impl Step {
     pub fn take(&self, root: &Root) -> Result<()> {
         let path = root.host_path(&self.path);
-        let folder = path.parent().unwrap_or(&path);
+
         // An absolute link in a machine image leads into the machine that is building it.
         let real = path
             .ancestors()
@@ -47,11 +47,7 @@ impl Step {
             }
             Action::Copy(original) => std::fs::copy(root.host_path(original), &path)
                 .and_then(|_| std::fs::File::open(&path)?.sync_all()),
-            Action::Link(target) => files::create_folders(folder).and_then(|()| {
-                let temporary = tempfile::Builder::new()
-                    .make_in(folder, |name| std::os::unix::fs::symlink(target, name))?;
-                Ok(temporary.persist(&path)?)
-            }),
+            Action::Link(target) => files::replace_link(&path, target),
             Action::Remove => std::fs::remove_file(&path),
             Action::RemoveIfEmpty => std::fs::remove_dir(&path).or(Ok(())),
         }

@@ -26,13 +26,19 @@ pub fn names(spec: &Spec, id: Option<&str>) -> Names {
         id: id.map(str::to_owned),
         name: annotation(["io.kubernetes.cri.container-name", "io.kubernetes.container.name"]),
         image: None,
-        digests: Vec::new(),
         pod: pod.map(|(namespace, name)| format!("{namespace}/{name}")),
+        pod_uid: annotation(["io.kubernetes.cri.sandbox-uid", "io.kubernetes.pod.uid"]),
+        ..Names::default()
     };
+    crate::slurm::name(&mut names, crate::slurm::Job::of_unprivileged(&spec.env()).as_ref());
     // Anyone can set annotations, so they count only where no engine with records is to be seen.
     let in_containers_storage = spec.bundle.ends_with("userdata");
     let is_podman = in_containers_storage
         || spec.annotations.get("io.container.manager").is_some_and(|manager| manager == "libpod");
+    // podman copies an image's annotations, and rules go by the namespace.
+    if spec.annotations.get("io.container.manager").is_some_and(|manager| manager == "libpod") {
+        (names.pod, names.pod_uid) = (None, None);
+    }
     let recorded = match is_podman {
         true => podman(spec, id),
         false if docker_folder(spec, id).is_some() => docker(spec, id),

@@ -53,7 +53,7 @@ fn open_config(file: &ConfigFile) -> (Config, Option<anyhow::Error>) {
 
 /// A broken configuration stops a GPU container only while it says to enforce. Otherwise the
 /// container gets its driver, and the second value says what is wrong.
-fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
+pub fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
     match open_config(file) {
         (config, Some(error)) if config.mode == Mode::Enforce => Err(error),
         (config, broken) => Ok((Site::new(config), broken)),
@@ -61,7 +61,7 @@ fn open_site(file: &ConfigFile) -> Result<(Site, Option<anyhow::Error>)> {
 }
 
 /// Logs a start that ended before the policies had anything to judge.
-fn record_failure(
+pub fn record_failure(
     site: &Site,
     node: &Node,
     container: &cudagate_judge::Container,

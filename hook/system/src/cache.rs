@@ -51,13 +51,13 @@ impl Cache {
             cache.problem = cache.add(site).err();
         }
         if uid != 0 && rustix::fs::access(site, rustix::fs::Access::WRITE_OK).is_err() {
-            let session = PathBuf::from(format!("/run/user/{uid}"));
-            let home = std::env::home_dir()
-                .filter(|_| !rustix::process::geteuid().is_root())
-                .map(|home| home.join(".cache"));
-            if let Some(parent) = Some(session).filter(|path| path.is_dir()).or(home) {
-                _ = cache.add(&parent.join("cudagate"));
-            }
+            let is_writable =
+                |folder: &Path| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
+            _ = crate::user::cache_folders().any(|folder| {
+                files::create_folders(&folder).is_ok()
+                    && is_writable(&folder)
+                    && cache.add(&folder).is_ok()
+            });
         }
         cache
     }
@@ -73,6 +73,17 @@ impl Cache {
     fn add(&mut self, path: &Path) -> Result<(), crate::Error> {
         _ = files::create_folders(path);
         trust::check(path)?;
+        self.add_unchecked(path)
+    }
+
+    /// The cache of a process that has a container to itself. A pod's volume is open to every user.
+    pub fn moved_to(&self, path: &Path) -> Result<Self, crate::Error> {
+        let mut cache = Self { version: self.version, ..Self::default() };
+        files::create_folders(path)?;
+        cache.add_unchecked(path).map(|()| cache)
+    }
+
+    fn add_unchecked(&mut self, path: &Path) -> Result<(), crate::Error> {
         let folder = rustix::fs::open(
             path,
             OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,

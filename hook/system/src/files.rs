@@ -97,6 +97,15 @@ pub fn replace(path: &Path, contents: &[u8], lifetime: Lifetime) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Makes or changes a link in one step.
+pub fn replace_link(link: &Path, target: &Path) -> std::io::Result<()> {
+    let folder = link.parent().unwrap_or(link);
+    create_folders(folder)?;
+    Ok(tempfile::Builder::new()
+        .make_in(folder, |name| std::os::unix::fs::symlink(target, name))?
+        .persist(link)?)
+}
+
 /// Creates folders that everyone can read and only the owner can write, whatever the umask.
 pub fn create_folders(path: &Path) -> std::io::Result<()> {
     let missing: Vec<_> = path

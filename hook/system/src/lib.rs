@@ -9,5 +9,6 @@ pub mod mounts;
 pub mod source;
 pub mod text_file;
 pub mod trust;
+pub mod user;
 
 pub use error::Error;

@@ -7,6 +7,18 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+const ZFS_SUPER_MAGIC: u32 = 0x2fc1_2fc1;
+/// The filesystems of a machine's own disks and memory, where the kernel sets inodes and ctimes.
+pub const LOCAL: [u32; 7] = [
+    libc::EXT4_SUPER_MAGIC as _,
+    libc::XFS_SUPER_MAGIC as _,
+    libc::BTRFS_SUPER_MAGIC as _,
+    libc::F2FS_SUPER_MAGIC as _,
+    libc::BCACHEFS_SUPER_MAGIC as _,
+    libc::TMPFS_MAGIC as _,
+    ZFS_SUPER_MAGIC,
+];
+
 /// A path that leads to exactly what a descriptor refers to. `/proc` is the host's at every stage
 /// at which a hook runs.
 pub fn fd_path(fd: impl AsFd) -> String {
@@ -64,19 +76,29 @@ pub struct MountInfo<'a> {
 }
 
 impl MountTable {
-    /// `None` for a mount that was made after the table was read, or if it could not be read.
-    pub fn find(&self, id: u64) -> Option<MountInfo<'_>> {
-        let text = self.0.get_or_init(|| {
+    fn text(&self) -> &str {
+        self.0.get_or_init(|| {
             let mut bytes = Vec::with_capacity(64 << 10);
             let read = std::fs::File::open("/proc/self/mountinfo")
                 .and_then(|mut file| std::io::Read::read_to_end(&mut file, &mut bytes));
             // Half a line could say that a shared mount is not.
             bytes.truncate(read.unwrap_or(0));
             String::from_utf8_lossy(&bytes).into_owned()
-        });
+        })
+    }
+
+    /// `None` for a mount that was made after the table was read, or if it could not be read.
+    pub fn find(&self, id: u64) -> Option<MountInfo<'_>> {
         let prefix = format!("{id} ");
-        let (mount, filesystem) =
-            text.lines().find(|line| line.starts_with(&prefix))?.split_once(" - ")?;
+        Self::parse(self.text().lines().find(|line| line.starts_with(&prefix))?)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = MountInfo<'_>> {
+        self.text().lines().filter_map(Self::parse)
+    }
+
+    fn parse(line: &str) -> Option<MountInfo<'_>> {
+        let (mount, filesystem) = line.split_once(" - ")?;
         let (mut mount, mut filesystem) = (mount.split(' '), filesystem.split(' '));
         Some(MountInfo {
             is_whole: mount.nth(3)? == "/",

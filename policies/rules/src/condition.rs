@@ -1,10 +1,11 @@
 //! What a rule matches on.
 
+use crate::package::PackageSpec;
 use crate::range::{Bytes, Range};
 
 use cudagate_sdk::{
-    Brand, Component, ComputeCapability, CudaVersion, Gpu, Input, Package, Pattern, Reach, Version,
-    ask, file_name, require,
+    Brand, Component, ComputeCapability, CudaVersion, Gpu, Input, Pattern, Reach, Version, ask,
+    file_name, require,
 };
 use std::collections::BTreeMap;
 
@@ -20,6 +21,15 @@ pub struct Condition {
     program: Vec<Pattern>,
     pub annotation: BTreeMap<String, Pattern>,
     pub env: BTreeMap<String, Pattern>,
+    /// The node's name.
+    pub node: Vec<Pattern>,
+    pub node_label: BTreeMap<String, Pattern>,
+    /// Who starts it. That is `root` for a container that a daemon starts.
+    user: Vec<Pattern>,
+    /// The pod's.
+    namespace: Vec<Pattern>,
+    /// The Slurm job's.
+    partition: Vec<Pattern>,
     gpu_name: Vec<Pattern>,
     gpu_brand: Vec<Brand>,
     gpu_arch: Option<Range<ComputeCapability>>,
@@ -33,13 +43,13 @@ pub struct Condition {
     /// A toolkit library's name, or the name of the file behind it.
     has_library: Vec<Pattern>,
     /// A Python framework, as `torch` or `torch 2.1.*`.
-    has_framework: Vec<Pattern>,
-    /// An installed package, as `vllm` or `vllm 0.11.*`.
-    has_package: Vec<Pattern>,
+    has_framework: Vec<PackageSpec>,
+    /// An installed package, as `vllm`, `vllm 0.11.*` or `torch <2.2`.
+    has_package: Vec<PackageSpec>,
     /// GPU code that may run: a package as above, or a file's path or name.
-    may_run: Vec<Pattern>,
+    may_run: Vec<PackageSpec>,
     /// The same, for code that is certain to run.
-    will_run: Vec<Pattern>,
+    will_run: Vec<PackageSpec>,
 }
 
 fn any<T>(items: &[T], test: impl FnMut(&T) -> bool) -> bool {
@@ -50,7 +60,98 @@ fn all_present(wanted: &BTreeMap<String, Pattern>, actual: &BTreeMap<String, Str
     wanted.iter().all(|(key, pattern)| actual.get(key).is_some_and(|value| pattern.matches(value)))
 }
 
+fn names(patterns: &[Pattern], name: Option<&str>) -> bool {
+    any(patterns, |pattern| name.is_some_and(|name| pattern.matches(name)))
+}
+
 impl Condition {
+    /// Whether it has no key, and so matches everything.
+    pub fn is_empty(&self) -> bool {
+        let patterns = [
+            &self.image,
+            &self.program,
+            &self.node,
+            &self.user,
+            &self.namespace,
+            &self.partition,
+            &self.has_library,
+        ];
+        patterns.iter().all(|list| list.is_empty())
+            && self.packages().next().is_none()
+            && [&self.annotation, &self.env, &self.node_label].iter().all(|table| table.is_empty())
+            && !self.asks_about_gpus()
+            && self.has_file.is_empty()
+            && self.incomplete.is_none()
+            && self.driver.is_none()
+            && self.cuda.is_none()
+    }
+
+    fn packages(&self) -> impl Iterator<Item = (&'static str, &PackageSpec)> {
+        let lists = [
+            ("has-framework", &self.has_framework),
+            ("has-package", &self.has_package),
+            ("may-run", &self.may_run),
+            ("will-run", &self.will_run),
+        ];
+        lists.into_iter().flat_map(|(key, list)| list.iter().map(move |spec| (key, spec)))
+    }
+
+    /// Each key with a value that nothing can match, and why.
+    pub fn dead_keys(&self) -> Vec<(&'static str, &'static str)> {
+        let (empty, hundred) = ("no value is in this range", "100".parse().unwrap_or_default());
+        let is_library = |pattern: &Pattern| {
+            let text = pattern.to_string();
+            !text.contains('/')
+                && text.starts_with(['l', '*'])
+                && (text.contains(".so") || text.contains('*'))
+        };
+        let faults = [
+            ("driver", self.driver.iter().any(Range::is_empty), empty),
+            ("cuda", self.cuda.iter().any(Range::is_empty), empty),
+            ("gpu-arch", self.gpu_arch.iter().any(Range::is_empty), empty),
+            ("gpu-memory", self.gpu_memory.iter().any(Range::is_empty), empty),
+            (
+                "gpu-memory",
+                self.gpu_memory.iter().any(|range| range.is_below(&Bytes(1 << 20))),
+                "a size with no unit is in bytes",
+            ),
+            (
+                "driver",
+                self.driver.iter().any(|range| range.is_below(&hundred)),
+                "a driver's version is such as 550.90",
+            ),
+            (
+                "cuda",
+                self.cuda.iter().any(|range| range.is_above(&hundred)),
+                "a CUDA version is such as 12.4",
+            ),
+            (
+                "has-library",
+                !self.has_library.iter().all(is_library),
+                "it takes a file's name, such as libnccl.so.2*",
+            ),
+            (
+                "has-file",
+                self.has_file.iter().any(|path| !path.starts_with('/') || path.contains('*')),
+                "it takes an absolute path, with no *",
+            ),
+            (
+                "partition",
+                !self.partition.is_empty() && !self.namespace.is_empty(),
+                "no start is both a pod's and a Slurm job's",
+            ),
+        ];
+        let ranges = self
+            .packages()
+            .map(|(key, spec)| (key, spec.versions.iter().any(Range::is_empty), empty));
+        faults
+            .into_iter()
+            .chain(ranges)
+            .filter(|(_, is_dead, _)| *is_dead)
+            .map(|(key, _, why)| (key, why))
+            .collect()
+    }
+
     pub fn matches(&self, input: &Input) -> bool {
         let (container, image) = (&input.container, &input.image);
         let programs = || {
@@ -68,6 +169,11 @@ impl Condition {
         }) && self.incomplete.is_none_or(|wanted| wanted != image.gaps.is_empty())
             && all_present(&self.annotation, &container.annotations)
             && all_present(&self.env, &container.env)
+            && names(&self.node, input.placement.node.as_deref())
+            && all_present(&self.node_label, &input.placement.labels)
+            && names(&self.user, input.placement.user.as_deref().or(Some("root")))
+            && names(&self.namespace, input.placement.namespace.as_deref())
+            && names(&self.partition, input.placement.partition.as_deref())
             && (!self.asks_about_gpus() || input.gpus().any(|gpu| self.matches_gpu(gpu)))
             && any(self.driver.as_slice(), |range| {
                 input.host.driver.as_ref().is_some_and(|driver| range.contains(driver))
@@ -76,19 +182,13 @@ impl Condition {
                 cuda_versions(input).into_iter().any(|cuda| range.contains(&cuda.into()))
             })
             && any(&self.has_library, |pattern| has_library(input, pattern))
-            && any(&self.has_framework, |pattern| {
-                image.frameworks().any(|framework| {
-                    let full = format!(
-                        "{} {}",
-                        framework.name,
-                        framework.version.as_deref().unwrap_or("")
-                    );
-                    pattern.matches_ignoring_case(&framework.name)
-                        || pattern.matches_ignoring_case(&full)
-                })
+            && any(&self.has_framework, |spec| {
+                image
+                    .frameworks()
+                    .any(|found| spec.matches(&found.name, found.version.as_deref().unwrap_or("")))
             })
-            && any(&self.has_package, |pattern| {
-                image.packages.iter().any(|package| is_package(pattern, package))
+            && any(&self.has_package, |spec| {
+                image.packages.iter().any(|found| spec.matches(&found.name, &found.version))
             })
             && any(&self.may_run, |pattern| {
                 image.may_run().any(|component| is_component(pattern, component))
@@ -118,19 +218,18 @@ impl Condition {
     }
 }
 
-fn is_package(pattern: &Pattern, package: &Package) -> bool {
-    pattern.matches_ignoring_case(&package.name)
-        || pattern.matches_ignoring_case(&package.to_string())
-}
-
-fn is_component(pattern: &Pattern, component: &Component) -> bool {
-    let mut paths = component.objects.iter().map(|object| &object.path);
-    component.package.iter().any(|package| is_package(pattern, package))
+fn is_component(spec: &PackageSpec, component: &Component) -> bool {
+    let (mut paths, pattern) = (component.objects.iter().map(|object| &object.path), &spec.pattern);
+    component.package.iter().any(|package| spec.matches(&package.name, &package.version))
         || paths.any(|path| pattern.matches(path) || pattern.matches(file_name(path)))
 }
 
 fn has_library(input: &Input, pattern: &Pattern) -> bool {
     let libraries = input.image.toolkit.iter().flat_map(|dir| &dir.libraries);
+    // A wheel's library has only its major in its name, and the rest in the wheel's metadata.
+    let mut in_full = libraries.clone().filter_map(|library| {
+        Some(format!("{}.so.{}", library.name.split_once(".so")?.0, library.version.as_ref()?))
+    });
     let held = libraries.flat_map(|library| [Some(&library.name), library.target.as_ref()]);
     let links = input
         .image
@@ -139,6 +238,7 @@ fn has_library(input: &Input, pattern: &Pattern) -> bool {
         .flat_map(|object| &object.links);
     let linked = links.map(|link| link.found.as_ref().map(|found| &found.path));
     held.chain(linked).flatten().any(|name| pattern.matches(file_name(name)))
+        || in_full.any(|name| pattern.matches(&name))
 }
 
 /// Code shows only a major. The minor is the declared one where the majors agree, and else 0.

@@ -1,6 +1,8 @@
 //! Ordered rules and waivers from the configuration, for sites that write no code.
 
 mod condition;
+mod doubts;
+mod package;
 mod range;
 mod rule;
 mod waiver;
@@ -21,7 +23,7 @@ fn decide(input: &Input, settings: &Settings) -> Decision {
     let mut decision = Decision::allow();
     for rule in settings.rule.iter().filter(|rule| rule.matches(input)) {
         rule.act(input, &mut decision);
-        if rule.stop {
+        if rule.stops() {
             break;
         }
     }
@@ -51,12 +53,15 @@ fn wants(settings: &Settings) -> Wants {
                 name: name.clone(),
                 path: ["rule", &index.to_string(), key, table, name].map(String::from).into(),
             };
+            wants.node_names.extend(condition.node.clone());
+            wants.node_labels.extend(condition.node_label.keys().cloned());
             wants.variables.extend(condition.env.keys().map(|name| named("env", name)));
             wants
                 .annotations
                 .extend(condition.annotation.keys().map(|name| named("annotation", name)));
         }
     }
+    doubts::add(settings, &mut wants);
     wants
 }
 

@@ -58,20 +58,58 @@ impl Scale for Bytes {
 pub struct Range<T>(Vec<(Operator, T)>);
 
 impl<T: Scale> Range<T> {
+    /// Whether two of its bounds rule each other out.
+    pub fn is_empty(&self) -> bool {
+        let rules_out = |(floor, low): &(Operator, T), (ceiling, high): &(Operator, T)| {
+            let is_pair = !floor.accepts(Ordering::Less) && !ceiling.accepts(Ordering::Greater);
+            is_pair
+                && match low.compare(high) {
+                    Ordering::Equal if high.compare(low).is_eq() => {
+                        !(floor.accepts(Ordering::Equal) && ceiling.accepts(Ordering::Equal))
+                    }
+                    order => {
+                        order.is_gt() && !high.compare(low).is_eq()
+                            || order.is_eq() && !ceiling.accepts(Ordering::Equal)
+                    }
+                }
+        };
+        self.0.iter().any(|floor| self.0.iter().any(|ceiling| rules_out(floor, ceiling)))
+    }
+
+    /// Whether a bound lets in nothing at or above a value.
+    pub fn is_below(&self, value: &T) -> bool {
+        self.0.iter().any(|(operator, bound)| {
+            !operator.accepts(Ordering::Greater) && value.compare(bound).is_gt()
+        })
+    }
+
+    /// Whether a bound lets in nothing at or below a value.
+    pub fn is_above(&self, value: &T) -> bool {
+        self.0.iter().any(|(operator, bound)| {
+            !operator.accepts(Ordering::Less) && value.compare(bound).is_lt()
+        })
+    }
+
     pub fn contains(&self, value: &T) -> bool {
         self.0.iter().all(|(operator, bound)| operator.accepts(value.compare(bound)))
     }
 }
 
-impl<'de, T: Scale> serde::Deserialize<'de> for Range<T> {
-    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
+impl<T: Scale> std::str::FromStr for Range<T> {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let bounds = text.split(',').map(str::trim).map(|part| match Operator::split(part) {
             Some(("", operator, value)) => Some((operator, T::parse(value.trim())?)),
             _ => Some((Operator::Equal, T::parse(part)?)),
         });
-        let bounds = bounds.collect::<Option<_>>();
-        bounds.map(Self).ok_or_else(|| serde::de::Error::custom(ParseError::new(&text, T::EXAMPLE)))
+        bounds.collect::<Option<_>>().map(Self).ok_or_else(|| ParseError::new(text, T::EXAMPLE))
+    }
+}
+
+impl<'de, T: Scale> serde::Deserialize<'de> for Range<T> {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 

@@ -16,6 +16,9 @@ use std::str::FromStr;
 pub struct Rule {
     /// Also the code of the rule's findings, which a waiver can name.
     name: Name,
+    /// With `audit`, what it would do is only recorded.
+    #[serde(default)]
+    mode: Mode,
     #[serde(default)]
     when: Condition,
     unless: Option<Condition>,
@@ -40,7 +43,16 @@ pub struct Rule {
     pin_driver: Option<Pin>,
     /// Skip the later rules.
     #[serde(default)]
-    pub stop: bool,
+    stop: bool,
+}
+
+#[derive(Default, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Mode {
+    Off,
+    Audit,
+    #[default]
+    Enforce,
 }
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
@@ -52,8 +64,24 @@ struct Mount {
 }
 
 impl Rule {
+    pub fn code(&self) -> String {
+        self.name.code()
+    }
+
     pub fn sets_variables(&self) -> bool {
-        !self.set_env.is_empty()
+        self.mode == Mode::Enforce && !self.set_env.is_empty()
+    }
+
+    pub fn stops(&self) -> bool {
+        self.mode == Mode::Enforce && self.stop
+    }
+
+    pub fn always_stops(&self) -> bool {
+        self.stops() && self.when.is_empty() && self.unless.is_none()
+    }
+
+    pub fn always_excepts(&self) -> bool {
+        self.unless.as_ref().is_some_and(Condition::is_empty)
     }
 
     /// Each with its key.
@@ -64,13 +92,35 @@ impl Rule {
     }
 
     pub fn matches(&self, input: &Input) -> bool {
-        let matches = self.when.matches(input)
+        let matches = self.mode != Mode::Off
+            && self.when.matches(input)
             && !self.unless.as_ref().is_some_and(|unless| unless.matches(input));
         log!("rule {}: {}", self.name, if matches { "matches" } else { "does not match" });
         matches
     }
 
     pub fn act(&self, input: &Input, decision: &mut Decision) {
+        if self.mode == Mode::Enforce {
+            return self.enforce(input, decision);
+        }
+        // Its findings all take its own code, so that auditing them leaves other rules' as they are.
+        let (mut trial, code) = (Decision::allow(), self.code());
+        self.enforce(input, &mut trial);
+        let untaken = trial
+            .actions
+            .iter()
+            .map(|action| Finding::info(&code, format!("only audited: it would {action}")));
+        decision.findings.extend(
+            trial
+                .findings
+                .into_iter()
+                .map(|finding| Finding { code: code.clone(), ..finding })
+                .chain(untaken),
+        );
+        decision.act(Action::Audit { code });
+    }
+
+    fn enforce(&self, input: &Input, decision: &mut Decision) {
         for (severity, words) in [(Severity::Warn, &self.warn), (Severity::Reject, &self.refuse)] {
             if let Some(words) = words {
                 decision.report(Finding {

@@ -9,16 +9,20 @@ use std::str::FromStr;
 #[serde(deny_unknown_fields)]
 pub struct Waiver {
     /// The finding's code.
-    code: String,
+    pub code: String,
     image: Vec<Pattern>,
     /// Who answers for it.
     owner: String,
     /// The last day on which it holds, in UTC.
-    expires: Date,
+    pub expires: Date,
     reason: Option<String>,
 }
 
 impl Waiver {
+    pub fn has_no_image(&self) -> bool {
+        self.image.is_empty()
+    }
+
     pub fn act(&self, input: &Input, decision: &mut Decision) {
         if !self.image.iter().any(|pattern| input.container.is_image(pattern)) {
             return;
@@ -42,7 +46,7 @@ impl Waiver {
 }
 
 /// `YYYY-MM-DD`, which sorts as text.
-struct Date(String);
+pub struct Date(String);
 
 impl FromStr for Date {
     type Err = ParseError;

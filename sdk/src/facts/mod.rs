@@ -11,6 +11,7 @@ mod driver_set;
 mod host;
 mod image;
 mod list;
+mod placement;
 
 pub use brand::*;
 pub use component::*;
@@ -19,6 +20,7 @@ pub use driver_set::*;
 pub use host::*;
 pub use image::*;
 pub use list::List;
+pub use placement::Placement;
 
 use crate::{Action, Finding};
 use schemars::JsonSchema;
@@ -42,6 +44,8 @@ pub struct Input {
     /// The site's additions to [what is known of CUDA](crate::cuda::data), a row on each line.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cuda_data: String,
+    #[serde(skip_serializing_if = "Placement::is_empty")]
+    pub placement: Placement,
     pub earlier: Earlier,
 }
 

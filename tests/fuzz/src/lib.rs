@@ -19,6 +19,7 @@ pub const ALL: &[(&str, Property)] = &[
     ("script", script),
     ("python", python),
     ("rpm", rpm),
+    ("squashfs", squashfs),
 ];
 
 /// Whatever can be read can be written, and reads back as the same entries and the added one.
@@ -126,6 +127,19 @@ pub fn script(bytes: &[u8]) {
                 .iter()
                 .all(|run| run.executable.size() == bytes.len() as u64)
         );
+    }
+}
+
+/// Whatever can be indexed has each of its entries at the path that the index gives.
+pub fn squashfs(bytes: &[u8]) {
+    use cudagate_image::tree::Tree;
+    let bytes: std::sync::Arc<[u8]> = bytes.into();
+    let Ok(files) = cudagate_image::squashfs::Squashfs::of(Box::new(bytes), None, Platform::X86_64)
+    else {
+        return;
+    };
+    for (path, _) in files.to_layer().unwrap_or_default().0 {
+        assert!(!matches!(files.look_up(&path), Ok(None)), "{path}");
     }
 }
 

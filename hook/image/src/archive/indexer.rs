@@ -17,6 +17,8 @@ const MAX_CACHED: usize = 8 << 20;
 pub struct Indexer<'a> {
     pub cache: &'a Cache,
     pub platform: &'static Platform,
+    /// Layers are shared only within a scope, since anyone can write a manifest that names another's layer.
+    pub scope: &'a str,
 }
 
 /// oci-spec's whole configuration demands fields that older tools leave out.
@@ -29,7 +31,7 @@ struct Configuration {
 
 impl Indexer<'_> {
     fn entry(&self, digest: &str) -> String {
-        format!("{}/{}", cache::PRIVATE, self.cache.name_for(digest))
+        format!("{}/{}", cache::PRIVATE, self.cache.name_for(&format!("{}{digest}", self.scope)))
     }
 
     pub fn cached(&self, digest: &str) -> Option<Layer> {

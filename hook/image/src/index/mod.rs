@@ -19,6 +19,8 @@ use survey::Survey;
 
 /// Of each list.
 const MAX_PATHS: usize = 2048;
+/// How long the ranks of a job may take to start.
+const BURST_SECONDS: i64 = 60;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Index {
@@ -46,7 +48,14 @@ impl Index {
         if mounts.contains(&top) {
             return Ok(Self::default());
         }
-        let Some(layers) = layers else { return walk(&*reader.root.tree, mounts) };
+        let Some(layers) = layers else {
+            let (tree, now) = (&*reader.root.tree, || jiff::Timestamp::now().as_second());
+            let Some(burst) = tree.burst() else { return walk(tree, mounts) };
+            let is_recent = |(made, _): &(i64, Self)| (0..BURST_SECONDS).contains(&(now() - made));
+            let make = || walk(tree, mounts).map(|index| ((now(), index), true));
+            let name = reader.entry_name("layer", &format!("{burst} {mounts:?} {limit}"));
+            return reader.shared(&name, is_recent, make).map(|(_, index)| index);
+        };
         let mut index = Self::default();
         // Each is dropped in turn, with the folders that it holds open.
         for tree in layers.own.drain(..) {

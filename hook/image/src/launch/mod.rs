@@ -123,21 +123,40 @@ struct Follower<'a> {
     tested: BTreeSet<ImagePath>,
 }
 
+impl<'a> Follower<'a> {
+    fn new(reader: &'a Reader) -> Self {
+        Self {
+            reader,
+            launch: Launch::default(),
+            chain: Vec::new(),
+            background: BTreeSet::new(),
+            tolerance: 0,
+            depth: 0,
+            steps: 0,
+            parsed_bytes: 0,
+            scripts: HashMap::new(),
+            has_written: false,
+            has_installed: false,
+            tested: BTreeSet::new(),
+        }
+    }
+}
+
+/// The variables of a shell that has sourced these scripts, without the parts that cannot be told.
+pub fn exported(
+    reader: &Reader,
+    process: &Process,
+    scripts: &[ImagePath],
+) -> cudagate_formats::Env {
+    let env = Follower::new(reader).source_all(process, scripts);
+    cudagate_formats::Env::parse(env.all().iter().filter_map(|(name, value)| {
+        let known: Vec<_> = value.split(':').filter(|item| !item.contains(UNKNOWN)).collect();
+        (!known.is_empty()).then(|| format!("{name}={}", known.join(":")))
+    }))
+}
+
 pub fn follow(reader: &Reader, process: &Process) -> Launch {
-    let mut follower = Follower {
-        reader,
-        launch: Launch::default(),
-        chain: Vec::new(),
-        background: BTreeSet::new(),
-        tolerance: 0,
-        depth: 0,
-        steps: 0,
-        parsed_bytes: 0,
-        scripts: HashMap::new(),
-        has_written: false,
-        has_installed: false,
-        tested: BTreeSet::new(),
-    };
+    let mut follower = Follower::new(reader);
     let ending = follower.execute(process.clone());
     if ending.status == Status::Failure {
         follower.open("the script fails with what the image holds".into());

@@ -105,6 +105,22 @@ impl FileRecord {
         Ok(record)
     }
 
+    /// The same for a file that can be read at any offset, and so needs no copy.
+    pub fn in_place(
+        path: &ImagePath,
+        size: u64,
+        executable: bool,
+        file: &impl Bytes,
+    ) -> Result<Self> {
+        let start = file.up_to(0, 4);
+        if start == b"\x7fELF" {
+            return Ok(Self { size, executable, text: None, elf: Some(ElfFacts::of(path, file)) });
+        }
+        let wanted =
+            text::Kind::of(path, size, &start).map_or(start, |_| file.up_to(0, size as usize));
+        Self::of(path, size, executable, wanted.as_slice())
+    }
+
     /// Roughly the memory that it takes.
     pub fn weight(&self) -> usize {
         self.text.as_ref().map_or(0, String::len)

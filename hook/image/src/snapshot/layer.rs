@@ -40,6 +40,32 @@ fn normal(path: &[u8]) -> ImagePath {
 }
 
 impl Layer {
+    /// `weight` is roughly the memory that the layer takes so far.
+    pub(crate) fn add(&mut self, path: ImagePath, item: Item, weight: &mut usize) -> Result<()> {
+        let name = path.as_bytes();
+        ensure!(
+            self.0.len() < MAX_ENTRIES,
+            Error::TooLarge { what: "more than 2 million entries" }
+        );
+        ensure!(
+            name.len() < 4096 && name.split(|byte| *byte == b'/').count() <= MAX_DEPTH,
+            Error::TooDeep { limit: MAX_DEPTH }
+        );
+        *weight += name.len()
+            + match &item {
+                Item::File(record) => record.weight(),
+                Item::Link(target) => target.len(),
+                Item::HardLink(target) => target.as_bytes().len(),
+                Item::Folder | Item::Special => 0,
+            };
+        ensure!(
+            *weight <= MAX_KEPT,
+            Error::TooLarge { what: "more than 512 MiB of names, scripts and facts in one layer" }
+        );
+        self.0.push((path, item));
+        Ok(())
+    }
+
     pub fn read(stream: impl Read) -> Result<Self> {
         let allowance = Allowance::default();
         let mut archive = tar::Archive::new(allowance.meter(stream));
@@ -50,14 +76,7 @@ impl Layer {
             let (name, size) = (entry.path_bytes().into_owned(), entry.size());
             bytes = bytes.saturating_add(size);
             ensure!(bytes <= MAX_BYTES, Error::TooLarge { what: "more than 256 GiB in one layer" });
-            ensure!(
-                layer.0.len() < MAX_ENTRIES,
-                Error::TooLarge { what: "more than 2 million entries" }
-            );
-            ensure!(
-                name.len() < 4096 && name.split(|byte| *byte == b'/').count() <= MAX_DEPTH,
-                Error::TooDeep { limit: MAX_DEPTH }
-            );
+            ensure!(name.len() < 4096, Error::TooDeep { limit: MAX_DEPTH });
             let (path, mut target) =
                 (normal(&name), entry.link_name_bytes().unwrap_or_default().into_owned());
             target.truncate(4096);
@@ -73,22 +92,16 @@ impl Layer {
                     let executable = entry.header().mode().unwrap_or(0) & 0o111 != 0;
                     let record = FileRecord::of(&path, size, executable, &mut entry)
                         .with_context(|| format!("cannot read {path}"))?;
-                    kept += record.weight();
+
                     Some(Item::File(record.into()))
                 }
             };
-            kept += name.len() + target.len();
-            ensure!(
-                kept <= MAX_KEPT,
-                Error::TooLarge {
-                    what: "more than 512 MiB of names, scripts and facts in one layer"
-                }
-            );
+
             if entry.header().entry_type() != EntryType::GNUSparse {
                 std::io::copy(&mut entry, &mut std::io::sink())?;
             }
             allowance.for_headers();
-            layer.0.extend(item.map(|item| (path, item)));
+            item.map(|item| layer.add(path, item, &mut kept)).transpose()?;
         }
         // A checksum comes after the archive's end.
         allowance.for_data();

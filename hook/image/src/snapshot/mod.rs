@@ -20,7 +20,7 @@ pub const FORMAT: u32 = 1;
 const LEAD: &[u8] = b"{\"cudagate_index\":";
 const MAX_UNPACKED: u64 = 512 << 20;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Clone, Serialize, Deserialize)]
 pub struct Header {
     pub name: Option<String>,
     /// The image's id, and then the digests of its manifests.

@@ -13,16 +13,6 @@ use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-const ZFS_SUPER_MAGIC: u32 = 0x2fc1_2fc1;
-const HONEST: [u32; 7] = [
-    libc::EXT4_SUPER_MAGIC as _,
-    libc::XFS_SUPER_MAGIC as _,
-    libc::BTRFS_SUPER_MAGIC as _,
-    libc::F2FS_SUPER_MAGIC as _,
-    libc::BCACHEFS_SUPER_MAGIC as _,
-    libc::TMPFS_MAGIC as _,
-    ZFS_SUPER_MAGIC,
-];
 const OVERLAY: u32 = libc::OVERLAYFS_SUPER_MAGIC as _;
 const LOOP_MAJOR: u32 = 7;
 
@@ -94,6 +84,7 @@ pub fn layers(root: &OwnedFd, table: &MountTable) -> Option<Layers> {
 
 fn honest_device(fd: &OwnedFd) -> Option<u64> {
     let device = rustix::fs::fstat(fd).ok()?.st_dev;
-    (HONEST.contains(&mounts::filesystem_type(fd)?) && rustix::fs::major(device) != LOOP_MAJOR)
+    (mounts::LOCAL.contains(&mounts::filesystem_type(fd)?)
+        && rustix::fs::major(device) != LOOP_MAJOR)
         .then_some(device)
 }

@@ -33,6 +33,7 @@ pub struct LiveTree {
     pending: BTreeMap<ImagePath, Option<Rc<OwnedFd>>>,
     /// For a layer, whose overlay shows nothing that is mounted inside it.
     only_mount: Option<u64>,
+    burst: Option<String>,
     pub mounts: MountTable,
 }
 
@@ -49,8 +50,14 @@ impl LiveTree {
             held: RefCell::default(),
             pending: BTreeMap::new(),
             only_mount: None,
+            burst: None,
             mounts: MountTable::default(),
         }
+    }
+
+    /// See [`Tree::burst`].
+    pub fn in_burst(self, burst: Option<String>) -> Self {
+        Self { burst, ..self }
     }
 
     pub(super) fn layer(top: OwnedFd) -> Self {
@@ -168,6 +175,10 @@ impl Tree for LiveTree {
         }
     }
 
+    fn burst(&self) -> Option<&str> {
+        self.burst.as_deref()
+    }
+
     fn layers(&self) -> Option<Layers> {
         backing::layers(&self.top, &self.mounts)
     }
@@ -228,6 +239,12 @@ impl Tree for LiveTree {
     fn is_in_image(&self, path: &ImagePath, stat: &Stat) -> bool {
         let mount = self.handle(path, stat).ok().and_then(mounts::mount_id);
         mount.is_some() && mount == mounts::mount_id(&self.top)
+    }
+}
+
+impl Contents for Source {
+    fn read_at(&self, offset: u64, length: usize) -> Vec<u8> {
+        self.up_to(offset, length)
     }
 }
 

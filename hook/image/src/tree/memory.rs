@@ -19,8 +19,8 @@ const OPAQUE: &str = ".wh..wh..opq";
 
 #[derive(Default, Clone)]
 pub struct MemoryTree {
-    /// The entries of each folder that has any.
-    folders: HashMap<ImagePath, BTreeMap<String, Node>>,
+    /// The entries of each folder that has any. Copies of the tree share them.
+    folders: Arc<HashMap<ImagePath, BTreeMap<String, Node>>>,
     /// How many entries have been made.
     count: u64,
 }
@@ -117,7 +117,7 @@ impl MemoryTree {
     }
 
     fn empty(&mut self, folder: &ImagePath) {
-        let entries = self.folders.remove(folder).into_iter().flatten();
+        let entries = Arc::make_mut(&mut self.folders).remove(folder).into_iter().flatten();
         entries
             .filter(|(_, node)| matches!(node, Node::Folder))
             .for_each(|(name, _)| self.empty(&folder.join(name)));
@@ -125,7 +125,9 @@ impl MemoryTree {
 
     fn remove(&mut self, path: &ImagePath) {
         self.empty(path);
-        self.folders.get_mut(&path.parent()).map(|entries| entries.remove(path.name()));
+        Arc::make_mut(&mut self.folders)
+            .get_mut(&path.parent())
+            .map(|entries| entries.remove(path.name()));
     }
 
     fn insert(&mut self, path: &ImagePath, node: Node) -> error::Result<()> {
@@ -133,7 +135,10 @@ impl MemoryTree {
         ensure!(self.count <= MAX_ENTRIES, Error::TooLarge { what: "more than 4 million entries" });
         // Nothing that is looked for has a name that is not UTF-8.
         if !path.name().is_empty() {
-            self.folders.entry(path.parent()).or_default().insert(path.name().to_owned(), node);
+            Arc::make_mut(&mut self.folders)
+                .entry(path.parent())
+                .or_default()
+                .insert(path.name().to_owned(), node);
         }
         Ok(())
     }

@@ -3,9 +3,11 @@
 mod backing;
 mod live;
 mod memory;
+mod mounted;
 
 pub use live::LiveTree;
 pub use memory::MemoryTree;
+pub use mounted::Mounted;
 
 use cudagate_formats::ImagePath;
 use cudagate_formats::elf::Bytes;
@@ -34,6 +36,11 @@ pub trait Tree {
 
     /// The layers that it is made of, if they are known and no image can forge their identity.
     fn layers(&self) -> Option<Layers> {
+        None
+    }
+
+    /// For a tree with no such layers: a name that the starts which are launched together on it share.
+    fn burst(&self) -> Option<&str> {
         None
     }
 

@@ -20,11 +20,11 @@ use std::sync::Arc;
 pub struct Document {
     file: Arc<str>,
     line: usize,
-    content: Content,
+    pub(super) content: Content,
 }
 
 #[derive(Debug, Clone)]
-enum Content {
+pub(super) enum Content {
     Text(String),
     /// A number or a boolean, and how it was spelled.
     Plain(Value, String),
@@ -100,6 +100,39 @@ impl Parser<'_> {
 impl Document {
     pub fn open(path: &Path) -> Result<Self> {
         Self::parse(&path.display().to_string(), &text_file::read(path)?)
+    }
+
+    /// A table with one key, whose value lists the lines of a text that are not comments.
+    pub fn rows(file: &str, key: &str, text: &str) -> Self {
+        let file: Arc<str> = file.into();
+        let at = |line, content| Self { file: file.clone(), line, content };
+        let lines = (1..).zip(text.lines().map(str::trim));
+        let rows = lines.filter(|(_, row)| !row.is_empty() && !row.starts_with('#'));
+        let rows = rows.map(|(line, row)| at(line, Content::Text(row.into()))).collect();
+        at(1, Content::Table(vec![(key.into(), at(1, Content::List(rows)))]))
+    }
+
+    /// Makes each policy's `path` absolute, for a document whose modules are in another folder than
+    /// those of the files that it is merged with.
+    pub(super) fn anchor_modules(&mut self, folder: &Path) {
+        fn value<'a>(table: &'a mut Document, key: &str) -> Option<&'a mut Document> {
+            let Content::Table(entries) = &mut table.content else { return None };
+            entries.iter_mut().find(|(name, _)| name == key).map(|(_, value)| value)
+        }
+        let tables = match value(self, "policy") {
+            Some(Self { content: Content::List(tables), .. }) => tables,
+            only => only.map(std::slice::from_mut).unwrap_or_default(),
+        };
+        for path in tables.iter_mut().filter_map(|table| value(table, "path")) {
+            if let Content::Text(path) = &mut path.content {
+                *path = folder.join(&path).display().to_string();
+            }
+        }
+    }
+
+    /// The file and the line.
+    pub(super) fn place(&self) -> String {
+        if self.file.is_empty() { "default".into() } else { format!("{}:{}", self.file, self.line) }
     }
 
     /// What can be parsed once the lines with mistakes are left out, and whether any had to be.
@@ -179,6 +212,14 @@ impl Document {
             entries.retain(|(name, _)| name != key);
         }
         (self, value)
+    }
+
+    /// A table with no other key than this.
+    pub(super) fn only(mut self, key: &str) -> Self {
+        if let Content::Table(entries) = &mut self.content {
+            entries.retain(|(name, _)| name == key);
+        }
+        self
     }
 
     /// A table with the keys that it lacks taken from `defaults`. Tables under `merged` are merged too.

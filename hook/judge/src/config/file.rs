@@ -1,17 +1,29 @@
-//! Where the configuration is, and what is left of it when the file is broken.
+//! Where the configuration is, and what is left of it when a file is broken.
 
-use super::{Config, DEFAULT_PATH, Document, GpusFromVariable};
-use crate::error::Result;
+use super::sources::{self, Guard, Source};
+use super::{BundleConfig, Config, DEFAULT_PATH, Document, GpusFromVariable};
+use crate::error::{Context, Result};
 use cudagate_system::files::{self, Lifetime};
 use cudagate_system::{text_file, trust};
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
-/// Root keeps a copy here of each configuration file as it last worked.
+/// Root keeps a copy here of each configuration as it last worked.
 const LAST_GOOD: &str = "/var/lib/cudagate/last-good";
 
 /// The file that `--config` names, or else the default path.
 #[derive(Debug, Default, Clone)]
 pub struct ConfigFile(pub Option<PathBuf>);
+
+/// What is to be read in place of the files as they are, to try a change before it is made.
+#[derive(Default)]
+pub struct Trial<'a> {
+    pub main_text: Option<String>,
+    /// An unpacked bundle.
+    pub bundle: Option<&'a Path>,
+    /// Reads no more than the `[site]` table.
+    pub only_site: bool,
+}
 
 impl ConfigFile {
     pub fn path(&self) -> &Path {
@@ -19,35 +31,65 @@ impl ConfigFile {
     }
 
     /// Only the default file may be absent.
-    fn text(
-        &self,
-        is_trusted: fn(&Path) -> Result<(), cudagate_system::Error>,
-    ) -> Result<Option<String>> {
-        if self.0.is_none() && files::is_absent(self.path()) {
-            return Ok(None);
+    fn read(&self, guard: Guard<'_>, trial: Trial<'_>) -> Result<Config> {
+        let main = std::path::absolute(self.path())?;
+        let read_all = |paths: Vec<PathBuf>| -> Result<Vec<_>> {
+            paths.into_iter().map(|path| Source::read(path, guard)).collect()
+        };
+        let mut own = match trial.main_text {
+            Some(text) => vec![Source { path: self.path().into(), text }],
+            None if self.0.is_none() && files::is_absent(&main) => Vec::new(),
+            None => vec![Source::read(self.path().into(), guard)?],
+        };
+        own.extend(read_all(sources::beside(self.path())?)?);
+        let mut document = sources::merge(&own)?;
+        if trial.only_site {
+            return Config::from_document(&document.only("site"), &main);
         }
-        is_trusted(self.path())?;
-        Ok(Some(text_file::read_settled(self.path())?))
-    }
-
-    fn parse(&self, text: Option<&str>) -> Result<Config> {
-        let Some(text) = text else { return Ok(Config::default()) };
-        let document = Document::parse(&self.path().display().to_string(), text)?;
-        document.check_encoding()?;
-        Config::from_document(&document, self.path())
+        let bundle = match (trial.bundle, document.get("site")) {
+            (Some(folder), _) => Some(folder.to_owned()),
+            (None, Some(table)) => {
+                let mut site: BundleConfig = table.read()?;
+                site.dir = main.with_file_name("").join(site.dir);
+                site.current().with_context(|| format!("cannot read {}", site.link().display()))?
+            }
+            _ => None,
+        };
+        let mut shared = Vec::new();
+        if let Some(folder) = &bundle {
+            let main = folder.join(sources::MAIN);
+            shared = read_all([vec![main.clone()], sources::beside(&main)?].concat())?;
+            let mut below = sources::merge(&shared)?;
+            if let Some(table) = below.get("site") {
+                return Err(table.mistake("`[site]` belongs in a node's own file, not in a bundle"));
+            }
+            below.anchor_modules(folder);
+            below.merge(document);
+            document = below;
+        }
+        let config = Config::from_document(&document, &main)?;
+        let digest = sources::digest(shared.iter().chain(&own));
+        Ok(Config { digest: Some(digest), bundle, document, ..config })
     }
 
     pub fn load(&self) -> Result<Config> {
-        self.parse(self.text(trust::check_if_root)?.as_deref())
+        self.load_trial(Trial::default())
+    }
+
+    pub fn load_trial(&self, trial: Trial<'_>) -> Result<Config> {
+        self.read(&trust::check_if_root, trial)
     }
 
     /// For a command that changes nothing, such as `check` in CI, which takes another user's file.
     /// Such a file cannot choose where native code is loaded from or where root writes.
     pub fn load_to_judge(&self) -> Result<Config> {
-        let config = self.parse(self.text(|_| Ok(()))?.as_deref())?;
-        if self.0.is_none() && files::is_absent(self.path())
-            || trust::check_if_root(self.path()).is_ok()
-        {
+        let is_untrusted = Cell::new(false);
+        let note = |path: &Path| {
+            is_untrusted.update(|known| known || trust::check_if_root(path).is_err());
+            Ok(())
+        };
+        let config = self.read(&note, Trial::default())?;
+        if !is_untrusted.get() {
             return Ok(config);
         }
         let Config { driver_root, cache_dir, log, .. } = Config::default();
@@ -61,29 +103,34 @@ impl ConfigFile {
 
     /// For a start, which keeps what [`salvage`](Self::salvage) falls back on.
     pub fn load_and_remember(&self) -> Result<Config> {
-        let text = self.text(trust::check_if_root)?;
-        let (config, copy) = (self.parse(text.as_deref())?, self.last_good());
-        if trust::host_uid() == 0 && std::fs::read_to_string(&copy).ok() != text {
-            match text {
-                Some(text) => {
-                    _ = files::create_folders(Path::new(LAST_GOOD))
-                        .map(|()| files::replace(&copy, text.as_bytes(), Lifetime::Brief))
-                }
-                None => _ = std::fs::remove_file(copy),
-            }
+        let (config, copy) = (self.load()?, self.last_good());
+        let text = config.document.clone().split_off("policy").0.to_toml();
+        if trust::host_uid() == 0 && std::fs::read_to_string(&copy).unwrap_or_default() != text {
+            _ = files::replace(&copy, text.as_bytes(), Lifetime::Brief);
         }
         Ok(config)
     }
 
-    /// The defaults, with those keys of a broken file that keep a node working, and that decide
-    /// whether its being broken may stop a container. What cannot be read is as it last worked.
+    /// The defaults, with those keys of a broken configuration that keep a node working, and that
+    /// decide whether its being broken may stop a container. What cannot be read is as it last worked.
     pub fn salvage(&self) -> Config {
         let read = |path: &Path| {
             trust::check_if_root(path).and_then(|()| text_file::read_settled(path)).ok()
         };
-        let text = read(self.path());
-        let (now, is_partial) =
-            text.as_deref().map_or((Document::default(), true), Document::parse_around_mistakes);
+        let drop_ins = files::list_of_kind(&self.path().with_file_name(sources::DROP_INS), "toml");
+        let main = Some(self.path()).filter(|path| drop_ins.is_empty() || !files::is_absent(path));
+        let paths = main.into_iter().chain(drop_ins.iter().map(PathBuf::as_path));
+        let texts: Vec<_> = paths.map(read).collect();
+        let (mut now, mut is_partial) = (Document::default(), false);
+        for text in &texts {
+            let (document, has_gaps) = text
+                .as_deref()
+                .map_or((Document::default(), true), Document::parse_around_mistakes);
+            now.merge(document);
+            is_partial |= has_gaps;
+        }
+        // A bundle's keys are known only from the copy.
+        is_partial |= now.get("site").is_some();
         let before =
             Document::parse_around_mistakes(&read(&self.last_good()).unwrap_or_default()).0;
         fn value<T: serde::de::DeserializeOwned + schemars::JsonSchema>(
@@ -99,8 +146,9 @@ impl ConfigFile {
         };
         // A key that withholds GPUs must not hand them out by being mistyped.
         let key = "gpus-from-variable";
-        let is_named = text
+        let is_named = texts
             .iter()
+            .flatten()
             .flat_map(|text| text.lines())
             .any(|line| line.trim_start().replace('_', "-").starts_with(key));
         let withheld = is_named.then_some(GpusFromVariable::Switch(false));

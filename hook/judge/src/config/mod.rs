@@ -1,17 +1,23 @@
 //! The site's configuration.
 
+mod bundles;
 mod document;
 mod file;
 mod gpus;
 mod grants;
+mod merge;
+mod node;
 mod policy;
 mod shape;
+pub mod sources;
 pub mod toolkit;
 
+pub use bundles::BundleConfig;
 pub use document::Document;
-pub use file::ConfigFile;
+pub use file::{ConfigFile, Trial};
 pub use gpus::{Capabilities, GpusFromVariable};
 pub use grants::Grants;
+pub use node::NodeConfig;
 pub use policy::{OnError, Origin, PolicyConfig};
 
 use crate::error::Result;
@@ -76,7 +82,18 @@ pub struct Config {
     pub cuda_data: Vec<CudaRow>,
     pub log: LogConfig,
     pub log_level: LogLevel,
+    pub node: NodeConfig,
+    pub site: BundleConfig,
     policy: Vec<policy::PolicyTable>,
+    /// Of all its files. Absent if they could not be read.
+    #[serde(skip)]
+    pub digest: Option<String>,
+    /// The folder of the site bundle that it builds on.
+    #[serde(skip)]
+    pub bundle: Option<PathBuf>,
+    /// All its files as one.
+    #[serde(skip)]
+    pub document: Document,
     /// Whether another user owns the file, whose policies are then taken whoever owns them.
     #[serde(skip)]
     pub is_untrusted: bool,
@@ -144,7 +161,12 @@ impl Default for Config {
             cuda_data: Vec::new(),
             log: LogConfig::default(),
             log_level: LogLevel::Off,
+            node: NodeConfig::default(),
+            site: BundleConfig::default(),
             policy: Vec::new(),
+            digest: None,
+            bundle: None,
+            document: Document::default(),
             is_untrusted: false,
             policies: policy::bundled(),
         }
@@ -162,22 +184,56 @@ impl Default for LogConfig {
     }
 }
 
+fn check_format(document: &Document) -> Result<()> {
+    let is_later = |format: &&Document| format.read::<u32>().is_ok_and(|number| number > FORMAT);
+    document.get("format").filter(is_later).map_or(Ok(()), |format| {
+        Err(format.mistake(format_args!(
+            "this cudagate reads format {FORMAT}; the file is for a later release"
+        )))
+    })
+}
+
 impl Config {
+    /// Whether cudagate refuses an image for what it declares, so that NVIDIA's hook need not.
+    pub fn checks_declarations(&self) -> bool {
+        let enforces = |policy: &PolicyConfig| {
+            policy.mode == Mode::Enforce && policy.role() == Some(crate::wasm::Role::Driver)
+        };
+        self.mode == Mode::Enforce && self.policies.iter().any(enforces)
+    }
+
+    /// Its document, with the default of each key that is left out.
+    pub fn with_defaults(&self) -> Document {
+        let Self {
+            mode,
+            compat_store,
+            cache_dir,
+            probe_timeout,
+            probe_max_age,
+            start_timeout,
+            warn_in_container,
+            log,
+            log_level,
+            ..
+        } = Self::default();
+        let LogConfig { enabled, path, max_bytes, keep } = log;
+        let text = format!(
+            "mode = '{mode}'\ncompat-store = {compat_store:?}\ncache-dir = {cache_dir:?}\nprobe-timeout = {probe_timeout}\n\
+         probe-max-age = {probe_max_age}\nstart-timeout = {start_timeout}\ncapabilities = 'all'\n\
+         warn-in-container = {warn_in_container}\nlog-level = '{log_level}'\n\
+         log = {{ enabled = {enabled}, path = {path:?}, max-bytes = {max_bytes}, keep = {keep} }}"
+        );
+        self.document.over(&Document::parse("", &text).expect("it is TOML"), &["log"])
+    }
+
     /// The rows of `cuda-data`, one on each line.
     pub fn cuda_rows(&self) -> String {
         self.cuda_data.iter().map(|row| format!("{}\n", row.0)).collect()
     }
 
     /// Relative paths in the document are relative to the folder of `path`.
-    pub fn from_document(document: &Document, path: &Path) -> Result<Self> {
-        if let Some(format) =
-            document.get("format").filter(|format| format.read::<u32>().is_ok_and(|n| n > FORMAT))
-        {
-            return Err(format.mistake(format_args!(
-                "this cudagate reads format {FORMAT}; the file is for a later release"
-            )));
-        }
-        let mut config: Self = document.read()?;
+    fn from_document(document: &Document, path: &Path) -> Result<Self> {
+        let mut config = if document.is_empty() { Self::default() } else { document.read()? };
         if let Some(timeout) =
             document.get("probe-timeout").filter(|_| !(0.1..=600.0).contains(&config.probe_timeout))
         {
@@ -189,9 +245,14 @@ impl Config {
         let path = std::path::absolute(path)?;
         let folder = path.parent().unwrap_or(&path);
         let lists = config.compat_store.iter_mut().chain(&mut config.driver_root);
-        for path in lists.chain([&mut config.cache_dir, &mut config.log.path]) {
+        let lists = lists.chain(&mut config.site.keys).chain(&mut config.node.file);
+        for path in lists.chain([&mut config.cache_dir, &mut config.log.path, &mut config.site.dir])
+        {
             *path = folder.join(&path);
         }
+        let mut seen = std::collections::HashSet::new();
+        config.compat_store.retain(|store| seen.insert(store.clone()));
+        config.node.read_file()?;
         let tables = document.get("policy").map_or(&[][..], Document::items);
         config.policies =
             policy::arrange(std::mem::take(&mut config.policy).into_iter().zip(tables), folder)?;

@@ -55,9 +55,54 @@ pub struct Names {
     /// `NAMESPACE/NAME`
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<String>,
+    /// These three are Slurm's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
+    /// The host's user who started it, unless that is root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+}
+
+impl Names {
+    pub fn job_and_step(&self) -> Option<String> {
+        let step = self.step.as_ref().map(|step| format!(".{step}"));
+        Some(self.job.clone()? + &step.unwrap_or_default())
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        Some(self.pod.as_ref()?.split_once('/')?.0)
+    }
 }
 
 impl Container {
+    /// An image as it starts when nothing is overridden, but for its user, whose name only its files tell.
+    pub fn of_image(header: &cudagate_image::snapshot::Header) -> Self {
+        let config = &header.config;
+        let process = Process {
+            args: [config.entrypoint(), config.cmd()]
+                .into_iter()
+                .flatten()
+                .flatten()
+                .cloned()
+                .collect(),
+            env: cudagate_formats::Env::parse(config.env().iter().flatten()),
+            cwd: config.working_dir().clone().unwrap_or_default(),
+            uid: 0,
+        };
+        let names = Names {
+            image: header.name.clone(),
+            digests: header.digests.clone(),
+            ..Names::default()
+        };
+        Self { names, process, ..Self::default() }
+    }
+
     /// Where the engine binds host paths.
     pub fn binds(&self) -> Vec<ImagePath> {
         let binds = self.volumes.iter().filter(|volume| volume.kind == VolumeKind::Bind);

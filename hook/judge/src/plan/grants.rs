@@ -120,6 +120,7 @@ fn check_action(
             );
             Granted::NotForApply
         }
+        Action::Audit { .. } => Granted::NotForApply,
         _ => return Err(Error::UnknownAction),
     })
 }

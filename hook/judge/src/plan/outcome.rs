@@ -162,8 +162,53 @@ impl Outcome {
         Self { verdict, driver, findings, actions }
     }
 
+    /// Counts the refusals that were only audited, unless they are waived.
+    pub fn enforce_audited(&mut self) {
+        for reported in
+            self.findings.iter_mut().filter(|found| found.audited == Some(Severity::Reject))
+        {
+            let waives = |done: &Attributed| matches!(&done.action, Action::Waive { code, .. } if *code == reported.finding.code);
+            if !self.actions.iter().any(waives) {
+                (reported.finding.severity, self.verdict) = (Severity::Reject, Verdict::Reject);
+            }
+        }
+    }
+
     pub fn at(&self, severity: Severity) -> impl Iterator<Item = &Reported> {
         self.findings.iter().filter(move |reported| reported.finding.severity == severity)
+    }
+
+    /// With what an image is repaired, or why it is refused, in a few words.
+    pub fn gist(&self) -> String {
+        if let Some(refusal) = self.at(Severity::Reject).next() {
+            return format!("{}: {}", refusal.finding.code, refusal.finding.message);
+        }
+        let mut parts = Vec::new();
+        for attributed in self.actions.iter().filter(|_| self.verdict == Verdict::Repair) {
+            match (&attributed.action, &self.driver) {
+                (Action::UseDriver { .. }, Some(driver)) if driver.source != Source::Host => {
+                    parts.push(format!("{} compat {}", driver.source, driver.version))
+                }
+                (Action::UseDriver { .. }, _)
+                    if self
+                        .findings
+                        .iter()
+                        .any(|found| found.finding.code == "driver-file-replaced") =>
+                {
+                    parts.push("the host's driver over the image's".into());
+                }
+                (Action::UseDriver { .. } | Action::Waive { .. }, _) => {}
+                (action, _) => parts.push(action.to_string()),
+            }
+        }
+        if parts.len() > 3 {
+            let more = parts.split_off(2).len();
+            parts.push(format!("{more} more"));
+        }
+        parts.extend(
+            self.at(Severity::Warn).map(|warning| format!("warning {}", warning.finding.code)),
+        );
+        parts.join("; ")
     }
 
     /// The message for a refused container.

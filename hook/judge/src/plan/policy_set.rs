@@ -5,7 +5,8 @@ use super::{Attributed, Outcome, OwnCode, Plan, Reported, Verdict};
 use crate::config::{Mode, OnError, PolicyConfig};
 use crate::error::{Context, Error, Result};
 use crate::wasm::{Answers, Facts, Policy, Trace};
-use cudagate_sdk::{Decision, Earlier, Finding, Input, Severity};
+use cudagate_sdk::wants::Wants;
+use cudagate_sdk::{Action, Decision, Earlier, Finding, Input, Severity};
 use serde::{Deserialize, Serialize};
 use std::rc::Rc;
 use std::time::Instant;
@@ -51,6 +52,13 @@ impl PolicySet {
             policy => Ok((config.clone(), policy.map_err(Into::into))),
         });
         loaded.collect::<Result<_>>().map(Self)
+    }
+
+    /// What each policy that has loaded asks of the site.
+    pub fn wants(&self) -> impl Iterator<Item = (&PolicyConfig, &Wants)> {
+        self.0
+            .iter()
+            .filter_map(|(config, policy)| Some((config, &policy.as_ref().ok()?.settings.wants)))
     }
 
     /// Those that have a role, all enforcing.
@@ -118,19 +126,26 @@ impl PolicySet {
                 }
             };
             trace.log.iter().for_each(|line| tracing::debug!(policy = config.name, "{line}"));
+            let is_audited = |finding: &Finding| {
+                let names_it = |action: &Action| matches!(action, Action::Audit { code } if *code == finding.code);
+                config.mode == Mode::Audit || decision.actions.iter().any(names_it)
+            };
             for finding in &decision.findings {
                 tracing::debug!(policy = config.name, severity = %finding.severity, finding.code, "{}", finding.message);
                 let mut reported = Reported::new(&config.name, finding.clone());
-                if config.mode == Mode::Audit {
+                if is_audited(finding) {
                     reported.audited = Some(finding.severity);
                     reported.finding.severity = finding.severity.min(Severity::Warn);
                 }
                 findings.push(reported);
             }
             if config.mode == Mode::Enforce {
-                earlier.findings.extend(decision.findings.iter().cloned());
+                earlier
+                    .findings
+                    .extend(decision.findings.iter().filter(|found| !is_audited(found)).cloned());
                 for (action, granted) in decision.actions.iter().zip(granted) {
-                    if !earlier.actions.contains(action) {
+                    if !earlier.actions.contains(action) && !matches!(action, Action::Audit { .. })
+                    {
                         tracing::debug!(
                             policy = config.name,
                             "{}",

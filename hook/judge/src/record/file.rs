@@ -1,15 +1,15 @@
-//! Appending to the log, rotating it, and reading it back.
+//! Appending to the log, and rotating it.
 
-use super::{FORMAT, Record};
+use super::{Record, journal};
 use crate::config::LogConfig;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use cudagate_formats::text;
 use cudagate_system::ensure;
 use cudagate_system::files::{self, Identity};
-use cudagate_system::trust;
+use cudagate_system::{trust, user};
 use rustix::fs::OFlags;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -25,28 +25,62 @@ fn generation(path: &Path, number: u32) -> PathBuf {
 pub fn rotated(path: &Path) -> Vec<PathBuf> {
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let number = |file: PathBuf| {
-        files::name(&file).strip_prefix(files::name(path))?.strip_prefix('.')?.parse::<u32>().ok()
+    let numbered = |file: PathBuf| {
+        let end = files::name(&file).strip_prefix(files::name(path))?.strip_prefix('.')?;
+        let number =
+            end.trim_end_matches(".gz").parse::<u32>().ok().filter(|number| *number > 0)?;
+        Some((number, path.with_file_name(file.file_name()?)))
     };
-    let numbers: std::collections::BTreeSet<_> =
-        files::list(folder).into_iter().filter_map(number).filter(|number| *number > 0).collect();
-    numbers.into_iter().rev().map(|number| generation(path, number)).collect()
+    let all: std::collections::BTreeSet<_> =
+        files::list(folder).into_iter().filter_map(numbered).collect();
+    all.into_iter().rev().map(|(_, file)| file).collect()
 }
 
-/// Best effort: a full disk or a rootless start loses the record, not the container.
+/// Where a user who may not write the site's log keeps records. Nodes that share a home each have a
+/// file, so that none waits for another's lock.
+pub fn own_log() -> Option<PathBuf> {
+    let named =
+        std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let folder = named.or_else(|| Some(user::home()?.join(".local/state")))?.join("cudagate");
+    Some(folder.join(match user::is_shared(&folder) {
+        true => format!("decisions-{}.jsonl", cudagate_node::Node::unprobed().hostname),
+        false => "decisions.jsonl".into(),
+    }))
+}
+
+/// Whether this process's records go to the user's own log and the journal.
+pub fn is_unprivileged(config: &LogConfig) -> bool {
+    let folder = config.path.ancestors().skip(1).find(|folder| folder.exists());
+    trust::host_uid() != 0
+        && folder
+            .is_none_or(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_err())
+}
+
+/// Best effort: a full disk loses the record, not the container.
 pub fn append(config: &LogConfig, record: &Record) {
-    if config.enabled
-        && let Err(error) = try_append(config, record)
-    {
-        tracing::warn!("the start is not recorded: {error}");
+    let Some(json) = config.enabled.then(|| serde_json::to_string(record).ok()).flatten() else {
+        return;
+    };
+    let json = text::printable_json(&json);
+    let mut path = Some(config.path.clone());
+    if is_unprivileged(config) {
+        _ = journal::send(record, &json)
+            .inspect_err(|error| tracing::warn!("the journal has no record of the start: {error}"));
+        path = own_log();
     }
+    let written = path
+        .ok_or(Error::NoLogFolder)
+        .and_then(|path| try_append(&LogConfig { path, ..*config }, json.into_owned() + "\n"));
+    _ = written.inspect_err(|error| tracing::warn!("the start is not recorded: {error}"));
 }
 
-fn try_append(config: &LogConfig, record: &Record) -> Result<()> {
-    let line = text::printable_json(&serde_json::to_string(record)?).into_owned() + "\n";
+fn try_append(config: &LogConfig, line: String) -> Result<()> {
     let folder = config.path.parent().ok_or(Error::NoLogFolder)?;
     files::create_folders(folder)?;
-    trust::check_folder(folder)?;
+    // A user's home may be open to a group, and what is in it is the user's own affair.
+    if trust::host_uid() == 0 {
+        trust::check_folder(folder)?;
+    }
     // Another start may rotate the file between its being opened and being locked.
     for _ in 0..16 {
         let flags = OFlags::RDWR
@@ -88,41 +122,4 @@ fn rotate(config: &LogConfig) -> std::io::Result<()> {
         _ = std::fs::rename(generation(&config.path, number), generation(&config.path, number + 1));
     }
     std::fs::rename(&config.path, generation(&config.path, 1))
-}
-
-/// Visits each record of a log and its rotated files, oldest first, with its line. Returns a note
-/// for each line that could not be read.
-pub fn read<E: From<Error>>(
-    path: &Path,
-    mut visit: impl FnMut(Record, &str) -> Result<(), E>,
-) -> Result<Vec<String>, E> {
-    let mut paths = rotated(path);
-    if paths.is_empty() || path.exists() {
-        paths.push(path.to_owned());
-    }
-    // All are opened first, so that a rotation meanwhile neither skips nor repeats one.
-    let open = |path: &PathBuf| {
-        File::open(path).with_context(|| format!("cannot read the log {}", path.display()))
-    };
-    let files = paths.iter().map(open).collect::<Result<Vec<_>>>()?;
-    let mut skipped = Vec::new();
-    for (path, file) in paths.iter().zip(files) {
-        for (number, line) in (1..).zip(BufReader::with_capacity(1 << 20, file).split(b'\n')) {
-            let line = line.with_context(|| format!("cannot read the log {}", path.display()))?;
-            let line = String::from_utf8_lossy(&line);
-            let line = line.trim_start_matches('\u{feff}').trim();
-            match serde_json::from_str::<Record>(line) {
-                Ok(record) if record.format <= FORMAT => visit(record, line)?,
-                Ok(record) => skipped.push(format!(
-                    "{}:{number}: format {} is for a later cudagate",
-                    path.display(),
-                    record.format
-                )),
-                Err(_) if line.is_empty() => {}
-                Err(error) => skipped
-                    .push(format!("{}:{number}: not a whole record: {error}", path.display())),
-            }
-        }
-    }
-    Ok(skipped)
 }

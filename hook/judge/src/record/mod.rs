@@ -2,10 +2,14 @@
 
 mod file;
 
+mod journal;
+mod read;
 pub mod replay;
 mod stopwatch;
 
-pub use file::{append, read, rotated};
+pub use file::{append, is_unprivileged, own_log, rotated};
+pub use journal::SOCKET as JOURNAL_SOCKET;
+pub use read::read;
 pub use stopwatch::{Step, Stopwatch};
 
 use crate::Names;
@@ -25,6 +29,12 @@ pub struct Record {
     /// The version of cudagate that wrote it.
     pub cudagate: String,
     pub hostname: String,
+    /// The digest of the configuration's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
+    /// The site bundle that was in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<String>,
     pub container: Names,
     /// UUIDs.
     pub gpus: Vec<String>,
@@ -48,6 +58,11 @@ impl Record {
             time: jiff::Timestamp::now(),
             cudagate: env!("CARGO_PKG_VERSION").into(),
             hostname: node.hostname.clone(),
+            config: config.digest.clone(),
+            bundle: config
+                .bundle
+                .as_deref()
+                .map(|folder| cudagate_system::files::name(folder).into()),
             container,
             gpus: input.gpus().map(|gpu| gpu.uuid.clone()).collect(),
             mode: config.mode,

@@ -18,6 +18,8 @@ pub struct WhatIf {
     pub driver: Option<Version>,
     /// The compat sets to use in place of the recorded ones.
     pub store: Option<Vec<SetFiles>>,
+    /// Whether those are added to the recorded ones instead.
+    pub keeps_recorded_sets: bool,
 }
 
 /// The answers that were given at the time, to whichever policy.
@@ -53,10 +55,15 @@ impl WhatIf {
         let on_host = recorded.driver_sets.iter().filter(|set| set.id.source != Source::Image);
         let mut node = Node { host: recorded.host.clone(), ..Node::default() };
         node.toolkit.disable_require = recorded.container.site_disables_require;
+        node.hostname = recorded.placement.node.clone().unwrap_or_default();
+        node.labels = recorded.placement.labels.clone();
         node.sets =
             on_host.map(|facts| SetFiles { facts: facts.clone(), ..SetFiles::default() }).collect();
         if let Some(store) = &self.store {
-            node.sets.retain(|set| set.facts.id.source == Source::Host);
+            let is_kept = |set: &SetFiles| {
+                self.keeps_recorded_sets && store.iter().all(|new| new.facts.id != set.facts.id)
+            };
+            node.sets.retain(|set| set.facts.id.source == Source::Host || is_kept(set));
             node.sets.extend(store.iter().cloned().map(|mut set| {
                 let then = recorded
                     .driver_set(&set.facts.id)

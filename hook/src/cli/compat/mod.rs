@@ -5,20 +5,13 @@ use super::Exit;
 use anyhow::Result;
 use cudagate_judge::Site;
 use cudagate_judge::config::ConfigFile;
-use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Name the fewest compat packages that make the most images run
     Plan(Box<plan::Arguments>),
     /// Check a package, try it, and put it in the store
-    Add {
-        /// NVIDIA's .deb, .rpm or tarball, or conda-forge's .conda
-        file: PathBuf,
-        /// Add it even if this node cannot use it
-        #[arg(long)]
-        force: bool,
-    },
+    Add(store::AddArguments),
     /// Show the store's packages, and whether this node can use them
     List,
     /// Take a package out of the store
@@ -31,7 +24,7 @@ pub enum Command {
 pub fn run(config: &ConfigFile, command: Command) -> Result<Exit> {
     match command {
         Command::Plan(arguments) => plan::run(&Site::new(config.load_to_judge()?), *arguments),
-        Command::Add { file, force } => store::add(Site::new(config.load()?), &file, force),
+        Command::Add(arguments) => store::add(Site::new(config.load()?), arguments),
         Command::List => store::list(&Site::new(config.load()?)),
         Command::Remove { name } => store::remove(&Site::new(config.load()?), &name),
     }

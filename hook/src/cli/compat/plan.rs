@@ -34,7 +34,8 @@ struct Report<'a> {
 }
 
 pub fn run(site: &Site, arguments: Arguments) -> Result<Exit> {
-    let (policies, (groups, has_every_host)) = (site.policies()?, arguments.hosts.groups(site)?);
+    let policies = site.policies()?;
+    let (groups, has_every_host) = arguments.hosts.groups(site, &policies)?;
     let (targets, overrides) = arguments.targets.into_parts();
     // Of an image's starts with one program, the last stands for all.
     let mut recorded = BTreeMap::new();

@@ -7,8 +7,7 @@ use cudagate_node::{Freshness, Node};
 use cudagate_sdk::cuda::compat;
 use cudagate_sdk::{DriverSet, Source};
 use cudagate_system::{files, trust};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 fn packages(node: &Node) -> impl Iterator<Item = &DriverSet> {
     node.sets.iter().map(|set| &set.facts).filter(|set| set.id.source == Source::Site)
@@ -20,15 +19,51 @@ fn hidden_folder(store: &Path) -> Result<tempfile::TempDir> {
     folder.with_context(|| format!("cannot write in {}", store.display()))
 }
 
-pub fn add(mut site: Site, file: &Path, force: bool) -> Result<Exit> {
-    let store =
-        site.config.compat_store.first().cloned().context("compat-store names no folder")?;
+#[derive(clap::Args)]
+pub struct AddArguments {
+    /// NVIDIA's .deb, .rpm or tarball, conda-forge's .conda, or docker://NAME for an image that holds some
+    file: PathBuf,
+    /// Add it even if this node cannot use it
+    #[arg(long)]
+    force: bool,
+    /// The store to add it to [default: the first of compat-store]
+    #[arg(long, value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// Allow a registry without TLS, beyond loopback
+    #[arg(long)]
+    plain_http: bool,
+}
+
+pub fn add(
+    mut site: Site,
+    AddArguments { file, force, store, plain_http }: AddArguments,
+) -> Result<Exit> {
+    let store = store
+        .or(site.config.compat_store.first().cloned())
+        .context("compat-store names no folder")?;
     files::create_folders(&store).with_context(|| format!("cannot make {}", store.display()))?;
     trust::check_if_root(&store)?;
     let staged = hidden_folder(&store)?;
-    crate::compat_package::unpack(file, staged.path())
-        .with_context(|| file.display().to_string())?;
-    site.config.compat_store = vec![staged.path().into()];
+    match file.to_str().and_then(|name| name.strip_prefix(cudagate_registry::PREFIX)) {
+        Some(name) => crate::compat_image::unpack(name, plain_http, staged.path()),
+        None => crate::compat_package::unpack(&file, &staged.path().join("package")),
+    }
+    .with_context(|| file.display().to_string())?;
+    let packages = files::list(staged.path());
+    ensure!(
+        !packages.is_empty(),
+        "{} is no whole compat package: it has no libcuda",
+        file.display()
+    );
+    packages
+        .iter()
+        .try_for_each(|package| put_in(&mut site, package, &store, &file, force))
+        .map(|()| Exit::Success)
+}
+
+/// Tries an unpacked package, and moves it into the store.
+fn put_in(site: &mut Site, staged: &Path, store: &Path, file: &Path, force: bool) -> Result<()> {
+    site.config.compat_store = vec![staged.into()];
     let node = site.probe(Freshness::Fresh);
     let Some(set) = packages(&node).next().filter(|set| set.has_jit) else {
         let why = node
@@ -46,22 +81,21 @@ pub fn add(mut site: Site, file: &Path, force: bool) -> Result<Exit> {
         None => {}
     }
     let place = store.join(set.version.as_str());
-    std::fs::set_permissions(staged.path(), PermissionsExt::from_mode(0o755))?;
+
     // An earlier copy changes places with this one, and is then removed with the staging folder.
     let how = if place.exists() {
         rustix::fs::RenameFlags::EXCHANGE
     } else {
         rustix::fs::RenameFlags::NOREPLACE
     };
-    rustix::fs::renameat_with(rustix::fs::CWD, staged.path(), rustix::fs::CWD, &place, how)
+    rustix::fs::renameat_with(rustix::fs::CWD, staged, rustix::fs::CWD, &place, how)
         .with_context(|| format!("cannot make {}", place.display()))?;
     output::say(format!(
         "Added compat {} (CUDA {}) in {}.",
         set.version,
         set.provides(),
         place.display()
-    ))?;
-    Ok(Exit::Success)
+    ))
 }
 
 pub fn list(site: &Site) -> Result<Exit> {
@@ -81,7 +115,7 @@ pub fn list(site: &Site) -> Result<Exit> {
 
 pub fn remove(site: &Site, name: &str) -> Result<Exit> {
     let (sets, _) = cudagate_node::read_stores(&site.config.compat_store);
-    let is_named = |folder: &std::path::PathBuf| {
+    let is_named = |folder: &PathBuf| {
         let mut inside = sets.iter().map(|set| &set.facts).filter(|set| {
             Path::new(&set.id.path)
                 .starts_with(folder.canonicalize().unwrap_or_else(|_| folder.clone()))

@@ -1,6 +1,8 @@
 mod describe;
 mod test;
 
+pub use test::run_cases;
+
 use super::{Exit, output};
 use crate::authoring::{project, registry};
 use anyhow::{Context, Result};

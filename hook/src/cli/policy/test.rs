@@ -1,8 +1,10 @@
-use crate::authoring::{case, project};
+use crate::authoring::case::{self, Case, Difference};
+use crate::authoring::project;
 use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, PLAIN, Table};
 use crate::exit::Exit;
 use anyhow::{Context, Result};
 use cudagate_judge::config::{ConfigFile, Origin};
+use cudagate_judge::plan::Judgement;
 use cudagate_judge::wasm::{BUNDLED, Metadata, Policy};
 use std::path::PathBuf;
 
@@ -39,11 +41,18 @@ pub fn run(file: &ConfigFile, Arguments { folder, module }: Arguments) -> Result
     let sandbox = cudagate_judge::Site::new(file.load().unwrap_or_default()).sandbox()?;
     let policy = Policy::open(&sandbox, &origin)?;
 
+    Ok(Exit::unless(run_cases(&cases, |case| case.run(&sandbox, &name, &origin, &policy))? > 0))
+}
+
+/// Prints each result, and returns how many failed.
+pub fn run_cases(
+    cases: &[Case],
+    run: impl Fn(&Case) -> Result<(Judgement, Vec<Difference>)>,
+) -> Result<usize> {
     let mut failed = 0;
-    for case in &cases {
-        let (judgement, differences) = case
-            .run(&sandbox, &name, &origin, &policy)
-            .with_context(|| format!("case `{}`", case.name))?;
+    for case in cases {
+        let (judgement, differences) =
+            run(case).with_context(|| format!("case `{}`", case.name))?;
         let mut table = Table::default();
         table.row([
             if differences.is_empty() { (GOOD, "ok  ") } else { (BAD, "FAIL") },
@@ -76,5 +85,5 @@ pub fn run(file: &ConfigFile, Arguments { folder, module }: Arguments) -> Result
         table.print()?;
     }
     output::say(format!("{} passed, {failed} failed", cases.len() - failed))?;
-    Ok(Exit::unless(failed > 0))
+    Ok(failed)
 }

@@ -1,9 +1,11 @@
-//! The OCI hook.
+//! The hook, under an OCI runtime or under enroot.
 
+mod enroot;
 mod enter;
 mod own_findings;
 mod requests;
 
+pub use enroot::lift_requirements;
 pub use requests::not_served;
 
 use super::{notify, open_site};
@@ -13,6 +15,7 @@ use crate::oci::HookStage;
 use anyhow::Result;
 use cudagate_apply as apply;
 use cudagate_formats::platform::Platform;
+use cudagate_image::tree::LiveTree;
 use cudagate_image::{Inspection, Reader};
 use cudagate_judge::config::{ConfigFile, Mode};
 use cudagate_judge::plan::{Plan, PolicySet, Reported, SELF, Verdict};
@@ -20,6 +23,7 @@ use cudagate_judge::record::{self, Record, Step, Stopwatch};
 use cudagate_judge::{Container, Decided, Site, Subject, decide};
 use cudagate_node::{Freshness, Node, devices};
 use cudagate_sdk::Severity;
+use enroot::Enroot;
 use enter::GpuContainer;
 use std::rc::Rc;
 
@@ -41,9 +45,39 @@ enum Start {
     Refused(String),
 }
 
-/// Reports a refusal or a malfunction where the engine will show it.
+/// Who has called the hook.
+enum Caller {
+    Oci(Box<GpuContainer>),
+    Enroot(Enroot),
+}
+
 pub fn run(config: &ConfigFile, options: Options) -> Exit {
-    let (message, exit) = match start(config, options) {
+    report(|| {
+        let clock = Stopwatch::start();
+        let Some((entered, tree)) = enter::gpu_container(options)? else {
+            return Ok(Start::Proceeds);
+        };
+        let container = Container {
+            devices: Some(entered.nodes.clone()),
+            ..entered.spec.container(Some(&entered.id))
+        };
+        start(config, container, tree, &Caller::Oci(entered.into()), clock)
+    })
+}
+
+pub fn run_for_enroot(config: &ConfigFile) -> Exit {
+    report(|| {
+        let clock = Stopwatch::start();
+        let Some(enroot) = Enroot::with_gpus()? else { return Ok(Start::Proceeds) };
+        let (container, tree) = enroot.container()?;
+        rustix::process::umask(0o022.into());
+        start(config, container, tree.into(), &Caller::Enroot(enroot), clock)
+    })
+}
+
+/// Reports a refusal or a malfunction where the engine will show it.
+fn report(start: impl FnOnce() -> Result<Start>) -> Exit {
+    let (message, exit) = match start() {
         Ok(Start::Proceeds) => return Exit::Success,
         Ok(Start::Refused(message)) => (message, Exit::Negative),
         Err(error) => (error_line(&error), Exit::Malfunction),
@@ -52,29 +86,30 @@ pub fn run(config: &ConfigFile, options: Options) -> Exit {
     exit
 }
 
-fn start(file: &ConfigFile, options: Options) -> Result<Start> {
-    let mut clock = Stopwatch::start();
-    let Some((entered, tree)) = enter::gpu_container(options)? else { return Ok(Start::Proceeds) };
-    let GpuContainer { spec, id, nodes, pid, owner, hooks_follow, toolkit_follows } = entered;
+fn start(
+    file: &ConfigFile,
+    mut container: Container,
+    tree: Rc<LiveTree>,
+    caller: &Caller,
+    mut clock: Stopwatch,
+) -> Result<Start> {
+    let (spec, owner, hooks_follow, toolkit_follows) = match caller {
+        Caller::Oci(oci) => (Some(&oci.spec), oci.owner, oci.hooks_follow, oci.toolkit_follows),
+        Caller::Enroot(_) => (None, None, false, false),
+    };
     let (site, broken_config) = open_site(file)?;
-    let _span = logging::to_file(&site.config, &id);
+    let _span = logging::to_file(&site.config, container.names.id.as_deref().unwrap_or(""));
     backstop(site.config.start_timeout);
     let reader = site.reader(tree.clone(), Platform::NATIVE);
-    let mut container = Container { devices: Some(nodes), ..spec.container(Some(&id)) };
+
     if apply::has_run(&reader.root, &tree, &container) {
         tracing::debug!("an earlier entry has done the work");
         return Ok(Start::Proceeds);
     }
-    tracing::debug!(
-        stage = options.stage.key(),
-        image = container.names.image,
-        hooks_follow,
-        "a GPU container"
-    );
+    tracing::debug!(image = container.names.image, hooks_follow, "a GPU container");
     clock.lap(Step::Setup);
 
-    let (node, inspected, policies) =
-        gather(&site, &mut container, toolkit_follows, reader, &mut clock);
+    let (node, inspected, policies) = gather(&site, &mut container, caller, reader, &mut clock);
     let (subject, inspection) =
         inspected.inspect_err(|error| super::record_failure(&site, &node, &container, error))?;
     let (policies, broken) = match (broken_config, policies) {
@@ -92,10 +127,20 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
     };
     clock.lap(Step::Policies);
     let enforcing = site.config.mode == Mode::Enforce;
+    if let Caller::Enroot(enroot) = caller {
+        enroot.add_nodes(container.devices.as_deref().unwrap_or_default())?;
+        for (_, name, value) in record
+            .outcome
+            .variables()
+            .filter(|(_, name, value)| enforcing && enroot.set_variable(name, value))
+        {
+            container.process.env.set(name, value);
+        }
+    }
     if enforcing {
         own_findings::add(&mut record, &container, toolkit_follows);
     }
-    let has_toolkit = spec.hooks().any(|entry| entry.is_legacy_toolkit());
+    let has_toolkit = spec.is_some_and(|spec| spec.hooks().any(|entry| entry.is_legacy_toolkit()));
     let capabilities = site.capabilities(&container.process.env, has_toolkit);
     let target = apply::Target {
         container: &container,
@@ -109,17 +154,18 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
         toolkit_follows,
     };
     // NVIDIA's legacy hook serves these itself, and fails where it cannot.
-    let mut shortfalls = match has_toolkit {
-        true => Vec::new(),
-        false => {
-            requests::unserved(&spec, &site, &node, &inspection.loader.reader.root, &capabilities)
-        }
+    let unserved = |spec| {
+        requests::unserved(spec, &site, &node, &inspection.loader.reader.root, &capabilities)
     };
+    let mut shortfalls = spec.filter(|_| !has_toolkit).map(unserved).unwrap_or_default();
     let mut carry_out = |plan: &Plan| {
         shortfalls.extend(apply::apply(plan, &target)?);
         anyhow::Ok(())
     };
-    let (result, overlooked) = match (plan, requests::check_gpus(&spec, &node, &record.input)) {
+    let (result, overlooked) = match (
+        plan,
+        spec.map_or(Ok(()), |spec| requests::check_gpus(spec, &node, &record.input)),
+    ) {
         (Ok(None), _) if enforcing => (Ok(Start::Refused(record.outcome.refusal())), None),
         (_, Err(error)) => {
             record.outcome.verdict = Verdict::Reject;
@@ -141,8 +187,11 @@ fn start(file: &ConfigFile, options: Options) -> Result<Start> {
         let holds = |reported: &&Reported| {
             reported.policy == SELF || (enforcing && reported.audited.is_none())
         };
-        let warnings = record.outcome.at(Severity::Warn).filter(holds);
-        notify::warn(pid, warnings.map(Reported::headline));
+        let warnings = record.outcome.at(Severity::Warn).filter(holds).map(Reported::headline);
+        match caller {
+            Caller::Oci(oci) => notify::warn(oci.pid, warnings),
+            Caller::Enroot(enroot) => enroot.warn(warnings),
+        }
     }
     if site.config.mode != Mode::Off {
         record.error = result.as_ref().err().or(overlooked.as_ref()).map(error_line);
@@ -172,7 +221,7 @@ fn backstop(seconds: u64) {
 fn gather(
     site: &Site,
     container: &mut Container,
-    toolkit_follows: bool,
+    caller: &Caller,
     reader: Rc<Reader>,
     clock: &mut Stopwatch,
 ) -> (Node, Result<(Subject, Inspection)>, Result<PolicySet>) {
@@ -186,6 +235,9 @@ fn gather(
         };
         let loading = std::thread::Builder::new().spawn_scoped(scope, load);
         let mut node = site.probe(Freshness::Cached);
+        if let Caller::Enroot(enroot) = caller {
+            container.devices = Some(enroot.nodes(&node));
+        }
         // Switching MIG off leaves no cheap trace, so no container is refused for that from the cache.
         let own = devices::assigned(container.devices.as_deref(), None, &node.host.gpus);
         if node
@@ -196,7 +248,7 @@ fn gather(
         {
             node = site.probe(Freshness::Fresh);
         }
-        if toolkit_follows {
+        if matches!(caller, Caller::Oci(oci) if oci.toolkit_follows) {
             let coming = devices::expected_from_toolkit(&container.process.env, &node);
             container.devices.get_or_insert_default().extend(coming);
         }

@@ -8,11 +8,12 @@ use crate::runtime::edit::Draft;
 use crate::runtime::handover::Handover;
 use crate::runtime::hook::{GPU_FLAG, LIFTED_FLAG, not_served};
 use crate::runtime::{features, hook_entry, last_stage, open_config, variables};
+use crate::slurm::Job;
 use anyhow::{Context, Result};
 use cudagate_formats::GpuList;
 use cudagate_judge::Site;
 use cudagate_judge::config::toolkit::{self, ToolkitConfig};
-use cudagate_judge::config::{Config, ConfigFile, GpusFromVariable, Mode, PolicyConfig};
+use cudagate_judge::config::{ConfigFile, GpusFromVariable, Mode};
 use cudagate_judge::plan::Reported;
 use cudagate_node::Node;
 use cudagate_sdk::DeviceNode;
@@ -64,7 +65,11 @@ fn edit(
 
     // A broken file of NVIDIA's stops only the containers whose request it would have decided.
     let toolkit = ToolkitConfig::load();
-    let may_ask = allotment::may_ask(&spec, toolkit.as_ref().unwrap_or(&ToolkitConfig::default()));
+    let job = Job::of_unprivileged(&spec.env()).map(Job::with_gpus_of_bundle);
+    // `srun --container` hands the step's variables to the container, and nothing else says that it has GPUs.
+    let is_job = job.as_ref().is_some_and(Job::has_gpus) && Job::of(&spec.env()).is_some();
+    let may_ask =
+        is_job || allotment::may_ask(&spec, toolkit.as_ref().unwrap_or(&ToolkitConfig::default()));
     let is_known = by_cdi || by_docker || earlier.is_some();
     if !may_ask && !is_known && gpus::evidence(&spec) == Evidence::None {
         return Ok(None);
@@ -87,6 +92,10 @@ fn edit(
     let allotment = match () {
         () if has_toolkit => Allotment::default(),
         () if by_docker => Allotment::by_docker(&spec, id),
+        () if job.as_ref().is_some_and(|job| !job.has_gpus()) => Allotment::default(),
+        () if is_job && !gpus::has_listed_gpu(&spec) => {
+            Allotment { gpus: Some(GpuList::All), left_out: None }
+        }
         () => Allotment::find(&spec, &toolkit, from_variable),
     };
     tracing::debug!(gpus = ?allotment.gpus, by_docker, by_cdi, has_toolkit, %from_variable, "what the wrapper hands out");
@@ -107,7 +116,12 @@ fn edit(
         let site = Site::beside(config, toolkit);
         // Also when no node is wanted: at createContainer the hook could see only some GPUs.
         let node = site.probe(cudagate_node::Freshness::Cached);
-        if let Some(list) = allotment.gpus {
+        if let Some(mut list) = allotment.gpus {
+            if let Some(job) =
+                job.as_ref().filter(|_| list == GpuList::All && !node.host.gpus.is_empty())
+            {
+                list = job.gpu_list(&node);
+            }
             handover.added = add_devices(&list, &site, &node, &spec, &mut draft)?;
             let is_sure = !node.host.gpus.is_empty() && !node.host.nvml.went_wrong();
             handover.unconfirmed = Some(list).filter(|list| !is_sure && *list != GpuList::None);
@@ -117,7 +131,7 @@ fn edit(
         }
         if lifted {
             flags.push(LIFTED_FLAG);
-        } else if has_toolkit && checks_declarations(&site.config) {
+        } else if has_toolkit && site.config.checks_declarations() {
             // NVIDIA's hook would refuse an image for which cudagate has compat.
             draft.append_variable("NVIDIA_DISABLE_REQUIRE", "true")?;
             flags.push(LIFTED_FLAG);
@@ -130,9 +144,12 @@ fn edit(
     let mut hook = hook_entry(file, stage.key(), &flags)?;
     let named =
         toolkit::named_path().map(|path| format!("{}={}", toolkit::PATH_VARIABLE, path.display()));
-    hook.env_mut()
-        .get_or_insert_default()
-        .extend(named.into_iter().chain([handover.to_variable()]));
+    hook.env_mut().get_or_insert_default().extend(
+        named
+            .into_iter()
+            .chain([handover.to_variable()])
+            .chain(job.iter().flat_map(Job::variables)),
+    );
     draft.add_hook(stage, &hook)?;
     Ok(Some(draft.to_json()))
 }
@@ -169,11 +186,4 @@ fn add_devices(
         }
     }
     Ok(added)
-}
-
-fn checks_declarations(config: &Config) -> bool {
-    let enforces = |policy: &PolicyConfig| {
-        policy.mode == Mode::Enforce && policy.role() == Some(cudagate_judge::wasm::Role::Driver)
-    };
-    config.mode == Mode::Enforce && config.policies.iter().any(enforces)
 }

@@ -80,6 +80,28 @@ impl Follower<'_> {
         }
     }
 
+    pub(super) fn source_all(
+        &mut self,
+        process: &Process,
+        scripts: &[ImagePath],
+    ) -> cudagate_formats::Env {
+        let mut state = State::new(process, &self.reader.root);
+        // The runtime sets it, and knows the user.
+        state.put("HOME", None);
+        for path in scripts {
+            let going_on = self
+                .source(path, state.clone())
+                .into_iter()
+                .filter(|state| state.flow != Flow::Exit);
+            let merged = going_on.reduce(|mut all, other| {
+                all.merge(other);
+                all
+            });
+            state = merged.unwrap_or(state);
+        }
+        state.process(Vec::new()).env
+    }
+
     /// How a shell ends that has come to one of these states.
     fn conclude(states: Vec<State>) -> Ending {
         let all = states.iter().filter(|state| state.ending.status != Status::Failure);

@@ -1,0 +1,229 @@
+//! The program, the configuration and the policies on the node.
+//!
+//! They share a folder that is named by their digest, appears by one rename, and never changes. A
+//! hook entry names that folder, so no container sees parts of two releases.
+
+use super::{Arguments, Host};
+use anyhow::{Context, Result};
+use cudagate_judge::config::{Mode, NodeConfig};
+use cudagate_judge::wasm::digest;
+use cudagate_system::files::{self, Lifetime};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde_json::json;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+/// Containers that were created under an earlier release may not have started yet.
+const KEPT_RELEASES: usize = 3;
+const LOG: &str = "/var/log/cudagate";
+const STATE: &str = "/var/lib/cudagate";
+/// What the hook makes. Those that were not there before the first agent go with the last.
+const MADE_BY_HOOK: [&str; 4] =
+    ["/var/cache/cudagate", "/run/cudagate", "/var/lib/cudagate/last-good", LOG];
+
+/// What the agent goes by of the configuration, as `cudagate config show --json` gives it.
+#[derive(Default, Clone, serde::Deserialize)]
+pub struct Effective {
+    pub mode: Mode,
+    pub checks_declarations: bool,
+    pub log: PathBuf,
+    pulls_bundles: bool,
+}
+
+pub struct Release {
+    pub host: Host,
+    /// These two are the node's paths.
+    home: PathBuf,
+    folder: PathBuf,
+    effective: Mutex<Effective>,
+}
+
+/// Each file below a folder, by its relative path. A mounted ConfigMap keeps its own files under `..`.
+fn contents(folder: &Path, below: &Path) -> Vec<PathBuf> {
+    let entries = files::list(&folder.join(below))
+        .into_iter()
+        .filter(|path| !files::name(path).starts_with('.'));
+    let inside = |path: PathBuf| {
+        let relative = below.join(files::name(&path));
+        if path.is_dir() { contents(folder, &relative) } else { vec![relative] }
+    };
+    entries.flat_map(inside).collect()
+}
+
+fn compat_store(arguments: &Arguments) -> Option<PathBuf> {
+    let image = arguments.compat_image.as_ref()?;
+    Some(arguments.host_dir.join("compat").join(&digest(image.as_bytes())[..16]))
+}
+
+/// Deletes all but the newest few of a folder's entries.
+fn prune(folder: &Path, keep: usize) {
+    let mut all = files::list(folder);
+    all.sort_by_cached_key(|path| {
+        std::cmp::Reverse(path.metadata().and_then(|entry| entry.modified()).ok())
+    });
+    all.iter().skip(keep).for_each(|path| _ = std::fs::remove_dir_all(path));
+}
+
+impl Release {
+    pub async fn install(host: Host, arguments: &Arguments, node: &Node) -> Result<Self> {
+        let (home, here) = (arguments.host_dir.clone(), host.path(&arguments.host_dir));
+        let made = here.join("made.json");
+        if !made.exists() {
+            anyhow::ensure!(
+                files::list(&here).is_empty(),
+                "{} on the node is not the agent's; set agent.hostDir",
+                home.display()
+            );
+            let absent: Vec<_> = MADE_BY_HOOK
+                .into_iter()
+                .filter(|path| !host.path(Path::new(path)).exists())
+                .collect();
+            files::replace(&made, &serde_json::to_vec(&absent)?, Lifetime::Lasting)?;
+        }
+        let releases = here.join("releases");
+        files::create_folders(&releases)?;
+        let staged = tempfile::Builder::new()
+            .prefix(".")
+            .permissions(PermissionsExt::from_mode(0o755))
+            .tempdir_in(&releases)?;
+        let write = |path: &Path, bytes: &[u8]| {
+            files::replace(&staged.path().join(path), bytes, Lifetime::Lasting)
+        };
+        for path in contents(&arguments.site, Path::new("")) {
+            write(&path, &std::fs::read(arguments.site.join(&path))?)?;
+        }
+        let mut own = format!(
+            "node.file = {}\nsite.dir = {}\n",
+            json!(home.join("node.json")),
+            json!(home.join("site"))
+        );
+        if let Some(store) = compat_store(arguments) {
+            files::create_folders(&host.path(&store))?;
+            own =
+                format!("compat-store = {}\n{own}", json!([&store, cudagate_node::DEFAULT_STORE]));
+        }
+        write(Path::new("conf.d/zz-node.toml"), own.as_bytes())?;
+        let program = staged.path().join("cudagate");
+        std::fs::copy(std::env::current_exe()?.with_file_name("cudagate"), &program)
+            .context("cannot copy cudagate to the node")?;
+        std::fs::File::open(&program)?.sync_all()?;
+        let sum = |path: &PathBuf| {
+            let file = std::fs::File::open(staged.path().join(path))?;
+            anyhow::Ok(format!(
+                "{} {}",
+                path.display(),
+                cudagate_image::archive::digest::Hashed::new(file).finish()?
+            ))
+        };
+        let name = digest(
+            contents(staged.path(), Path::new(""))
+                .iter()
+                .map(sum)
+                .collect::<Result<String>>()?
+                .as_bytes(),
+        );
+        let (folder, place) = (home.join("releases").join(&name[..16]), releases.join(&name[..16]));
+        if !place.exists() {
+            std::fs::rename(staged.path(), &place)?;
+        }
+        drop(staged);
+        let release = Self { host, home, folder, effective: Mutex::default() };
+        release.describe_node(node)?;
+        // Whatever is wrong shows now, while the last agent still serves the node.
+        release.refresh().await?;
+        std::fs::File::open(&place)?.set_modified(std::time::SystemTime::now())?;
+        files::replace_link(&here.join("current"), &Path::new("releases").join(&name[..16]))?;
+        prune(&releases, KEPT_RELEASES);
+        tracing::info!("installed {}", release.folder.display());
+        Ok(release)
+    }
+
+    /// A file of the agent's own on the node, as this container reaches it.
+    pub fn state(&self, name: &str) -> PathBuf {
+        self.host.path(&self.home.join(name))
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.folder.join("cudagate")
+    }
+
+    /// A command line for the node.
+    pub fn cudagate(&self, words: &[&str]) -> Vec<String> {
+        let lead = [self.program(), "--config".into(), self.folder.join("config.toml")];
+        lead.iter()
+            .map(|path| path.display().to_string())
+            .chain(words.iter().map(|word| word.to_string()))
+            .collect()
+    }
+
+    pub fn effective(&self) -> Effective {
+        self.effective.lock().expect("nothing panics under this lock").clone()
+    }
+
+    /// Compiles the policies, and reads what the configuration now comes to.
+    async fn refresh(&self) -> Result<()> {
+        self.host.run(&self.cudagate(&["probe", "--json", "--class"])).await?;
+        let effective = serde_json::from_slice(
+            &self.host.run(&self.cudagate(&["config", "show", "--json"])).await?,
+        )?;
+        *self.effective.lock().expect("nothing panics under this lock") = effective;
+        Ok(())
+    }
+
+    /// Gives rules the node's name and labels.
+    pub fn describe_node(&self, node: &Node) -> Result<()> {
+        let mut labels = node.labels().clone();
+        // The hundred flags of a CPU would be parsed by each policy at each start.
+        labels.retain(|name, _| name != crate::node_info::CLASS && !name.contains("/cpu-cpuid."));
+        let json =
+            serde_json::to_vec(&NodeConfig { name: Some(node.name_any()), labels, file: None })?;
+        let path = self.state("node.json");
+        if std::fs::read(&path).ok().as_ref() != Some(&json) {
+            files::replace(&path, &json, Lifetime::Lasting)?;
+        }
+        Ok(())
+    }
+
+    pub async fn pull_bundle(&self) -> Result<()> {
+        if self.effective().pulls_bundles {
+            self.host.run(&self.cudagate(&["site", "pull", "--quiet"])).await?;
+            self.refresh().await?;
+        }
+        Ok(())
+    }
+
+    /// An image is taken once for each name that it is given by.
+    pub async fn add_compat(&self, arguments: &Arguments) -> Result<()> {
+        let Some((image, store)) = arguments.compat_image.as_ref().zip(compat_store(arguments))
+        else {
+            return Ok(());
+        };
+        let done = self.host.path(&store.join(".done"));
+        if !done.exists() {
+            let (image, store) = (format!("docker://{image}"), store.display().to_string());
+            let mut words = vec!["compat", "add", "--force", "--store", &store, &image];
+            words.extend(arguments.compat_plain_http.then_some("--plain-http"));
+            self.host.run(&self.cudagate(&words)).await?;
+            std::fs::write(done, "")?;
+            prune(&self.state("compat"), 2);
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, keeps_log: bool) -> Result<()> {
+        let made: Vec<String> =
+            cudagate_system::text_file::read_json(&self.state("made.json"), "the agent's list")?;
+        std::fs::remove_dir_all(self.host.path(&self.home))?;
+        for path in MADE_BY_HOOK
+            .into_iter()
+            .filter(|path| made.iter().any(|made| made == path) && !(keeps_log && *path == LOG))
+        {
+            _ = std::fs::remove_dir_all(self.host.path(Path::new(path)));
+        }
+        // Only if nothing of the site's is in it.
+        _ = std::fs::remove_dir(self.host.path(Path::new(STATE)));
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Which classes of node cannot run a pod.
+
+mod fleet;
+mod images;
+mod verdicts;
+
+mod workload;
+
+pub use fleet::{Classes, Fleet};
+pub use verdicts::Rules;
+pub use workload::Workload;
+
+use anyhow::Result;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    /// The configuration [default: /etc/cudagate/config.toml]
+    #[arg(long, value_name = "FILE", env = "CUDAGATE_CONFIG")]
+    pub config: Option<PathBuf>,
+    /// A folder that nothing else writes to, for the cache
+    #[arg(long, value_name = "DIR", env = "CUDAGATE_SCRATCH")]
+    pub scratch: Option<PathBuf>,
+    /// How the names of GPU resources begin
+    #[arg(
+        long,
+        value_name = "PREFIX",
+        env = "CUDAGATE_GPU_RESOURCES",
+        value_delimiter = ',',
+        default_value = "nvidia.com/gpu,nvidia.com/mig-"
+    )]
+    gpu_resources: Vec<String>,
+    /// Namespaces whose pods are left alone
+    #[arg(
+        long,
+        value_name = "NAME",
+        env = "CUDAGATE_EXEMPT_NAMESPACES",
+        value_delimiter = ',',
+        default_value = "kube-system"
+    )]
+    exempt_namespaces: Vec<String>,
+    /// Registries that may be reached without TLS
+    #[arg(long, value_name = "HOST", env = "CUDAGATE_PLAIN_HTTP", value_delimiter = ',')]
+    plain_http: Vec<String>,
+    /// How long a tag is taken to stand for the same image
+    #[arg(long, value_name = "SECONDS", default_value_t = 15)]
+    pub tag_max_age: u64,
+}
+
+impl Options {
+    fn has_gpus(&self, resources: &Option<workload::Resources>) -> bool {
+        let is_gpu = |name: &str| self.gpu_resources.iter().any(|prefix| name.starts_with(prefix));
+        resources.iter().flatten().any(|(name, count)| is_gpu(name) && count.0 != "0")
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Refusal {
+    pub class: String,
+    /// The class's driver and GPUs.
+    pub nodes: String,
+    pub container: String,
+    pub why: String,
+    /// False if the launch leads onto a volume, which only the node can read.
+    pub is_certain: bool,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "with {}: container {} is {}", self.nodes, self.container, self.why)
+    }
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Answer {
+    pub refusals: Vec<Refusal>,
+    /// Why some container could not be judged. It then rules no node out.
+    pub errors: Vec<String>,
+    /// Whether every node with GPUs is certain to refuse it.
+    pub is_nowhere: bool,
+}
+
+impl Answer {
+    pub fn classes(&self) -> Vec<String> {
+        let classes: BTreeSet<_> =
+            self.refusals.iter().map(|refusal| refusal.class.clone()).collect();
+        classes.into_iter().collect()
+    }
+
+    pub fn reasons(&self) -> String {
+        let reasons: BTreeSet<_> = self.refusals.iter().map(ToString::to_string).collect();
+        Vec::from_iter(reasons).join("; ")
+    }
+
+    /// A refusal that the node might not make never leaves a pod with nowhere to go.
+    fn settle(mut self, classes: &Classes) -> Self {
+        let leaves_none = |answer: &Self| {
+            !classes.has_unknown
+                && !classes.probes.is_empty()
+                && answer.classes().len() == classes.probes.len()
+        };
+        if leaves_none(&self) {
+            self.refusals.retain(|refusal| refusal.is_certain);
+        }
+        Self { is_nowhere: leaves_none(&self), ..self }
+    }
+}
+
+pub struct Judge {
+    client: kube::Client,
+    images: Arc<images::Images>,
+    verdicts: Arc<verdicts::Verdicts>,
+}
+
+impl Judge {
+    pub fn new(client: kube::Client, options: Options) -> Self {
+        Self {
+            images: Arc::new(images::Images::new(client.clone(), options)),
+            verdicts: Arc::default(),
+            client,
+        }
+    }
+
+    /// Unless `may_reuse_tags`, each registry is asked what the tag stands for now.
+    pub async fn answer(
+        &self,
+        workload: &Workload,
+        classes: &Classes,
+        rules: &Arc<Rules>,
+        may_reuse_tags: bool,
+    ) -> Answer {
+        let mut answer = Answer::default();
+        for container in &workload.containers {
+            for platform in classes.platforms() {
+                let judge = async || -> Result<_> {
+                    let launch =
+                        container.launch(&self.client, workload, &rules.site.config).await?;
+                    let image = self
+                        .images
+                        .find(workload, &container.image, platform, rules, may_reuse_tags)
+                        .await?;
+                    self.verdicts
+                        .refusals(image, launch, classes.with_cpu(platform), rules.clone())
+                        .await
+                };
+                match judge().await {
+                    Ok(refusals) => answer.refusals.extend(refusals),
+                    Err(error) => answer.errors.push(format!("{}: {error:#}", container.image)),
+                }
+            }
+        }
+        answer.settle(classes)
+    }
+}
+
+/// A map that drops what has gone longest unused, so that no stream of pods can fill the memory.
+pub struct Recent<K, V>(std::sync::Mutex<lru::LruCache<K, V>>);
+
+impl<K: std::hash::Hash + Eq, V> Default for Recent<K, V> {
+    fn default() -> Self {
+        Self::new(4096)
+    }
+}
+
+impl<K: std::hash::Hash + Eq, V> Recent<K, V> {
+    pub fn new(size: usize) -> Self {
+        Self(lru::LruCache::new(size.try_into().expect("it is not zero")).into())
+    }
+
+    pub fn lock(&self) -> std::sync::MutexGuard<'_, lru::LruCache<K, V>> {
+        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,175 @@
+//! Runs the real policies on an image's index, once for each launch and class of node.
+
+use super::images::Image;
+
+use super::workload::Launch;
+use super::{Recent, Refusal};
+use anyhow::{Context, Result};
+use cudagate_image::snapshot::Header;
+use cudagate_image::tree::{MemoryTree, Mounted};
+use cudagate_judge::config::ConfigFile;
+use cudagate_judge::plan::{OwnCode, PolicySet};
+use cudagate_judge::{Site, Subject, decide};
+use cudagate_node::Node;
+use cudagate_sdk::Severity;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub struct Rules {
+    pub site: Site,
+    policies: PolicySet,
+}
+
+impl Rules {
+    pub fn load(file: &ConfigFile, scratch: Option<&Path>) -> Result<Self> {
+        let mut site = Site::new(file.load_to_judge()?);
+        if let Some(folder) = scratch {
+            site.cache = Arc::new(
+                site.cache
+                    .moved_to(folder)
+                    .with_context(|| format!("cannot use {}", folder.display()))?,
+            );
+        }
+        Ok(Self { policies: site.policies()?, site })
+    }
+
+    /// Why no GPU of the node's would do, since the device plugin may hand out any.
+    fn refusal(&self, subject: &Subject, node: &Node) -> Option<String> {
+        let kinds = node
+            .host
+            .gpus
+            .iter()
+            .map(|gpu| ((gpu.compute_capability, &gpu.name, gpu.memory, gpu.mig_enabled), gpu));
+        let with_only = |gpu: &cudagate_sdk::Gpu| {
+            let mut node = node.clone();
+            node.host.gpus = vec![gpu.clone()];
+            node
+        };
+        let mut variants: Vec<_> =
+            BTreeMap::from_iter(kinds).into_values().map(with_only).collect();
+        if variants.len() < 2 {
+            variants = vec![node.clone()];
+        }
+        let reasons = variants.iter().map(|node| {
+            let outcome = decide(&self.policies, subject, node).judgement.outcome;
+            // A policy can fail here for want of something that only the node has.
+            let mut refusals = outcome.at(Severity::Reject);
+            refusals
+                .find(|found| found.finding.code != OwnCode::PolicyError.as_ref())
+                .map(|found| found.headline())
+        });
+        reasons.collect::<Option<Vec<_>>>()?.pop()
+    }
+}
+
+#[derive(Default)]
+pub struct Verdicts {
+    /// By the digest of all that a verdict depends on.
+    known: Recent<String, Option<Refusal>>,
+    /// The index that was last used. Only one is in memory at a time.
+    open: Arc<tokio::sync::Mutex<Option<OpenIndex>>>,
+}
+
+/// With the name of its entry in the cache.
+struct OpenIndex {
+    entry: String,
+    header: Header,
+    tree: MemoryTree,
+}
+
+impl Verdicts {
+    pub async fn refusals(
+        self: &Arc<Self>,
+        image: Image,
+        launch: Launch,
+        classes: Vec<(String, Arc<Node>)>,
+        rules: Arc<Rules>,
+    ) -> Result<Vec<Refusal>> {
+        // Waivers run out at midnight.
+        let today = jiff::Timestamp::now().as_second() / 86400;
+        let subject = format!("{image:?}{launch:?}{:?}{today}", rules.site.config.digest);
+        let subject = cudagate_judge::wasm::digest(subject.as_bytes());
+        let key = move |class: &str, node: &Node| {
+            format!("{subject} {class} {:?}", node.host.described.then_some(&node.host.driver))
+        };
+        let all: Option<Vec<_>> = classes
+            .iter()
+            .map(|(class, node)| self.known.lock().get(&key(class, node)).cloned())
+            .collect();
+        if let Some(all) = all {
+            return Ok(all.into_iter().flatten().collect());
+        }
+        let (verdicts, mut open) = (self.clone(), self.open.clone().lock_owned().await);
+        let judge = move || {
+            let (mut inspected, mut refusals) = (None, Vec::new());
+            for (class, node) in classes {
+                let key = key(&class, &node);
+                if let Some(known) = verdicts.known.lock().get(&key) {
+                    refusals.extend(known.clone());
+                    continue;
+                }
+                let (subject, is_certain) = match &mut inspected {
+                    Some(inspected) => inspected,
+                    empty => {
+                        let read = || {
+                            image.snapshot(&rules.site.cache).map(|read| OpenIndex {
+                                entry: image.entry.clone(),
+                                header: read.header,
+                                tree: read.tree,
+                            })
+                        };
+                        let index = open
+                            .take()
+                            .filter(|kept| kept.entry == image.entry)
+                            .map_or_else(read, Ok)?;
+                        empty.insert(inspect(
+                            &rules.site,
+                            &image,
+                            open.insert(index),
+                            &launch,
+                            &node,
+                        )?)
+                    }
+                };
+                let (container, is_certain) = (launch.name.clone(), *is_certain);
+                let refusal = rules.refusal(subject, &node).map(|why| Refusal {
+                    class,
+                    nodes: node.summary(),
+                    container,
+                    why,
+                    is_certain,
+                });
+                verdicts.known.lock().put(key, refusal.clone());
+                refusals.extend(refusal);
+            }
+            Ok(refusals)
+        };
+        tokio::task::spawn_blocking(judge).await?
+    }
+}
+
+/// The second value is false if the node may see a different launch.
+fn inspect(
+    site: &Site,
+    image: &Image,
+    index: &OpenIndex,
+    launch: &Launch,
+    node: &Node,
+) -> Result<(Subject, bool)> {
+    let mut header = index.header.clone();
+    header.name = Some(image.name.clone());
+    header.digests.splice(1.min(header.digests.len()).., image.manifests.clone());
+    let (mut container, platform) = (launch.container(&header), node.platform()?);
+    let files = Rc::new(index.tree.clone());
+    let bare = site.reader(files.clone(), platform);
+    let named = || cudagate_image::user_id(&bare.root, header.config.user().as_deref()?);
+    container.process.uid = launch.uid.or_else(named).unwrap_or(0);
+    let tree =
+        Rc::new(Mounted::new(files, launch.mounts.iter().map(|mount| (mount.clone(), None))));
+    let reader = site.reader(tree.clone(), platform);
+    let is_open = cudagate_image::launch::follow(&reader, &container.process).open.is_some();
+    let is_certain = !(is_open && tree.is_touched());
+    Ok((site.inspect(&container, reader)?.0, is_certain))
+}

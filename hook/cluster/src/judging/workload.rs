@@ -1,0 +1,245 @@
+//! The parts of a pod that bear on a verdict.
+
+use super::Options;
+use anyhow::{Result, ensure};
+use cudagate_formats::{Env, ImagePath};
+use cudagate_image::snapshot::Header;
+use cudagate_judge::config::Config;
+use cudagate_judge::{Container, Volume, VolumeKind};
+use k8s_openapi::api::core::v1::{self as api, ConfigMap, Pod};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::ResourceExt;
+use std::collections::BTreeMap;
+
+pub type Resources = BTreeMap<String, Quantity>;
+
+/// Equal for the replicas of a pod.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Workload {
+    pub namespace: String,
+    pub pull_secrets: Vec<String>,
+    /// Those that ask for a GPU.
+    pub containers: Vec<GpuContainer>,
+    /// The runtime may hand these on to the container.
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GpuContainer {
+    pub image: String,
+    /// Without its variables.
+    launch: Launch,
+    variables: Vec<Variable>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Variable {
+    Plain {
+        name: String,
+        value: String,
+    },
+    FromMap {
+        name: String,
+        map: String,
+        key: String,
+    },
+    WholeMap {
+        prefix: String,
+        map: String,
+    },
+    /// It comes from a secret, or from the pod once that runs.
+    Unknown {
+        name: String,
+    },
+}
+
+/// What a pod changes of its image.
+#[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Launch {
+    pub name: String,
+    namespace: String,
+    command: Vec<String>,
+    args: Vec<String>,
+    env: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    cwd: Option<String>,
+    pub uid: Option<u32>,
+    pub mounts: Vec<ImagePath>,
+    privileged: bool,
+    read_only: bool,
+}
+
+impl Workload {
+    /// `None` for a pod that is none of cudagate's business.
+    pub fn of(pod: &Pod, options: &Options) -> Option<Self> {
+        let namespace = pod.namespace().filter(|name| !options.exempt_namespaces.contains(name))?;
+        let spec = pod.spec.as_ref()?;
+        let is_judged = |container: &&api::Container| {
+            let resources = container.resources.as_ref();
+            // With `Never`, the node's copy runs, whatever the registry has.
+            container.image_pull_policy.as_deref() != Some("Never")
+                && resources.is_some_and(|resources| options.has_gpus(&resources.limits))
+        };
+        let all = spec.init_containers.iter().flatten().chain(&spec.containers);
+        let containers: Vec<_> =
+            all.filter(is_judged).map(|container| GpuContainer::of(container, spec)).collect();
+        let pull_secrets =
+            spec.image_pull_secrets.iter().flatten().map(|secret| secret.name.clone()).collect();
+        let mut annotations = pod.annotations().clone();
+        annotations.retain(|name, _| !name.contains("kubernetes.io/"));
+        (!containers.is_empty()).then_some(Self {
+            namespace,
+            pull_secrets,
+            containers,
+            annotations,
+        })
+    }
+}
+
+impl GpuContainer {
+    fn of(container: &api::Container, pod: &api::PodSpec) -> Self {
+        let security = container.security_context.clone().unwrap_or_default();
+        let added =
+            security.capabilities.and_then(|capabilities| capabilities.add).unwrap_or_default();
+        let uid =
+            security.run_as_user.or(pod.security_context.as_ref().and_then(|pod| pod.run_as_user));
+        let launch = Launch {
+            name: container.name.clone(),
+            command: container.command.clone().unwrap_or_default(),
+            args: container.args.clone().unwrap_or_default(),
+            cwd: container.working_dir.clone().filter(|folder| !folder.is_empty()),
+            uid: uid.and_then(|uid| uid.try_into().ok()),
+            mounts: container
+                .volume_mounts
+                .iter()
+                .flatten()
+                .map(|mount| ImagePath::new(&mount.mount_path))
+                .collect(),
+            privileged: security.privileged == Some(true)
+                || added.iter().any(|name| name.ends_with("SYS_ADMIN")),
+            read_only: security.read_only_root_filesystem == Some(true),
+            ..Launch::default()
+        };
+        let maps = container.env_from.iter().flatten().filter_map(|source| {
+            let map = source.config_map_ref.as_ref()?.name.clone();
+            Some(Variable::WholeMap { prefix: source.prefix.clone().unwrap_or_default(), map })
+        });
+        let single = container.env.iter().flatten().cloned().map(
+            |api::EnvVar { name, value, value_from }| match value_from
+                .map(|source| source.config_map_key_ref)
+            {
+                None => Variable::Plain { name, value: value.unwrap_or_default() },
+                Some(Some(source)) => Variable::FromMap { name, map: source.name, key: source.key },
+                Some(None) => Variable::Unknown { name },
+            },
+        );
+        Self {
+            image: container.image.clone().unwrap_or_default(),
+            launch,
+            variables: maps.chain(single).collect(),
+        }
+    }
+
+    /// With its variables as the kubelet will set them.
+    pub async fn launch(
+        &self,
+        client: &kube::Client,
+        workload: &Workload,
+        config: &Config,
+    ) -> Result<Launch> {
+        let maps = kube::Api::<ConfigMap>::namespaced(client.clone(), &workload.namespace);
+        let read = async |name: &str| {
+            anyhow::Ok(maps.get_opt(name).await?.and_then(|map| map.data).unwrap_or_default())
+        };
+        let mut env = BTreeMap::new();
+        for variable in &self.variables {
+            match variable {
+                Variable::Plain { name, value } => {
+                    _ = env.insert(name.clone(), expand(value, &env))
+                }
+                Variable::FromMap { name, map, key } => {
+                    env.extend(read(map).await?.remove(key).map(|value| (name.clone(), value)))
+                }
+                Variable::WholeMap { prefix, map } => env.extend(
+                    read(map)
+                        .await?
+                        .into_iter()
+                        .map(|(key, value)| (format!("{prefix}{key}"), value)),
+                ),
+                Variable::Unknown { name } => {
+                    ensure!(
+                        !config.exposes_variable(name),
+                        "the value of {name} is known only on the node"
+                    );
+                    env.insert(name.clone(), cudagate_image::launch::UNKNOWN.into());
+                }
+            }
+        }
+        let words = |words: &[String]| words.iter().map(|word| expand(word, &env)).collect();
+        let (command, args) = (words(&self.launch.command), words(&self.launch.args));
+        let mut annotations = workload.annotations.clone();
+        annotations.retain(|name, _| config.exposes_annotation(name));
+        Ok(Launch {
+            namespace: workload.namespace.clone(),
+            command,
+            args,
+            env,
+            annotations,
+            ..self.launch.clone()
+        })
+    }
+}
+
+/// Kubernetes's `$(NAME)`: an unknown name stays as it is, and `$$` is one `$`.
+fn expand(text: &str, env: &BTreeMap<String, String>) -> String {
+    let (mut result, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once('$') {
+        let named = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
+        let known = named.and_then(|(name, after)| Some((env.get(name)?.as_str(), after)));
+        let (value, after) = known.unwrap_or(("$", after.strip_prefix('$').unwrap_or(after)));
+        // Each variable can double the last.
+        result.extend([before, if result.len() < 1 << 16 { value } else { "" }]);
+        rest = after;
+    }
+    result + rest
+}
+
+impl Launch {
+    pub fn container(&self, image: &Header) -> Container {
+        let mut container = Container::of_image(image);
+        let process = &mut container.process;
+        if !self.command.is_empty() || !self.args.is_empty() {
+            let own = Some(self.command.clone()).filter(|command| !command.is_empty());
+            process.args =
+                [own.or(image.config.entrypoint().clone()).unwrap_or_default(), self.args.clone()]
+                    .concat();
+        }
+        // The device plugin has the last word on which GPUs it gets.
+        let given = Env::parse(["NVIDIA_VISIBLE_DEVICES=all"]);
+        self.env.iter().chain(given.all()).for_each(|(name, value)| process.env.set(name, value));
+        process.cwd = self.cwd.clone().unwrap_or(process.cwd.clone());
+        let volume =
+            |path: &ImagePath| Volume { destination: path.clone(), kind: VolumeKind::Bind };
+        container.volumes = self.mounts.iter().map(volume).collect();
+        (container.privileged, container.read_only) = (self.privileged, self.read_only);
+        (container.names.name, container.names.pod) =
+            (Some(self.name.clone()), Some(format!("{}/", self.namespace)));
+        let by_runtime = [("sandbox-namespace", &self.namespace), ("container-name", &self.name)];
+        let by_runtime =
+            by_runtime.into_iter().chain(image.name.iter().map(|name| ("image-name", name)));
+        container.annotations = self.annotations.clone();
+        container.annotations.extend(
+            by_runtime.map(|(key, value)| (format!("io.kubernetes.cri.{key}"), value.clone())),
+        );
+        container
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn references_are_expanded_as_the_kubelet_does() {
+        let env = [("A".into(), "1".into())].into();
+        assert_eq!(super::expand("$(A) $$(A) $(B) $A $(", &env), "1 $(A) $(B) $A $(");
+    }
+}

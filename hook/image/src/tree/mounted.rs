@@ -1,0 +1,116 @@
+//! An image of any kind, under volumes that have yet to be mounted.
+
+use super::{Contents, Hint, Inode, Layers, Listed, LiveTree, Stat, Tree};
+use crate::snapshot::ElfFacts;
+use crate::{ImageRoot, Limits};
+use cudagate_formats::ImagePath;
+use rustix::io::Result;
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+pub struct Mounted {
+    image: Rc<dyn Tree>,
+    host: Option<LiveTree>,
+    /// Destinations and sources, with links resolved. One with no source shows as an empty folder.
+    volumes: Vec<(ImagePath, Option<ImagePath>)>,
+    is_touched: Cell<bool>,
+}
+
+impl Mounted {
+    /// Each volume is a destination, and its path on this machine if it has one.
+    pub fn new(
+        image: Rc<dyn Tree>,
+        volumes: impl IntoIterator<Item = (ImagePath, Option<PathBuf>)>,
+    ) -> Self {
+        let root = ImageRoot::new(image.clone(), Limits::default());
+        let resolve = |(destination, source): (ImagePath, Option<PathBuf>)| {
+            let source =
+                source.and_then(|source| Some(ImagePath::from_spec(&source.canonicalize().ok()?)));
+            Some((root.resolve(&destination).filter(|path| path.parent() != *path)?, source))
+        };
+        let volumes: Vec<_> = volumes.into_iter().filter_map(resolve).collect();
+        let host = volumes
+            .iter()
+            .any(|(_, source)| source.is_some())
+            .then(|| LiveTree::open(Path::new("/")).ok());
+        Self { image, host: host.flatten(), volumes, is_touched: Cell::new(false) }
+    }
+
+    /// Whether anything has been looked for on a volume.
+    pub fn is_touched(&self) -> bool {
+        self.is_touched.get()
+    }
+
+    /// The tree that has a path, and the path there. `None` on an empty volume.
+    fn behind(&self, path: &ImagePath) -> Option<(&dyn Tree, ImagePath)> {
+        let above = self.volumes.iter().filter(|(destination, _)| path.is_within(destination));
+        let Some((destination, source)) =
+            above.max_by_key(|(destination, _)| destination.as_bytes().len())
+        else {
+            return Some((&*self.image, path.clone()));
+        };
+        self.is_touched.set(true);
+        let rest = path.as_bytes().get(destination.as_bytes().len() + 1..).unwrap_or_default();
+        Some((self.host.as_ref()?, source.as_ref()?.join(rest)))
+    }
+}
+
+impl Tree for Mounted {
+    fn look_up(&self, path: &ImagePath) -> Result<Option<Inode>> {
+        let found = self.behind(path).map_or(Ok(None), |(tree, path)| tree.look_up(&path))?;
+        let leads_to_volume =
+            self.volumes.iter().any(|(destination, _)| destination.is_within(path));
+        Ok(match found {
+            // No listing has the mount points that are still to be made.
+            None | Some(Inode::Folder { .. }) if leads_to_volume => {
+                Some(Inode::Folder { is_small: false })
+            }
+            found => found,
+        })
+    }
+
+    fn entries(
+        &self,
+        folder: &ImagePath,
+        limit: usize,
+        visit: &mut dyn FnMut(&str, Hint),
+    ) -> Result<Listed> {
+        let steps =
+            self.volumes.iter().flat_map(|(destination, _)| destination.clone().ancestors());
+        let points: std::collections::BTreeSet<_> =
+            steps.filter(|step| step.parent() == *folder && step != folder).collect();
+        points.iter().for_each(|point| visit(point.name(), Hint::Unknown));
+        let mut others = |name: &str, hint| {
+            if points.iter().all(|point| point.name() != name) {
+                visit(name, hint);
+            }
+        };
+        self.behind(folder)
+            .map_or(Ok(Listed::All), |(tree, path)| tree.entries(&path, limit, &mut others))
+    }
+
+    fn layers(&self) -> Option<Layers> {
+        self.image.layers()
+    }
+
+    fn burst(&self) -> Option<&str> {
+        self.image.burst()
+    }
+
+    fn open(&self, path: &ImagePath, stat: &Stat) -> Result<Option<Box<dyn Contents>>> {
+        self.behind(path).map_or(Ok(None), |(tree, path)| tree.open(&path, stat))
+    }
+
+    fn facts(&self, path: &ImagePath) -> Option<&ElfFacts> {
+        self.behind(path).and_then(|(tree, path)| tree.facts(&path))
+    }
+
+    fn cache_scope(&self, path: &ImagePath, stat: &Stat) -> Option<String> {
+        self.behind(path).and_then(|(tree, path)| tree.cache_scope(&path, stat))
+    }
+
+    fn is_in_image(&self, path: &ImagePath, _: &Stat) -> bool {
+        self.volumes.iter().all(|(destination, _)| !path.is_within(destination))
+    }
+}

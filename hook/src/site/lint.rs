@@ -1,0 +1,49 @@
+//! Settings that are valid, and cannot be what was meant.
+
+use crate::manual;
+use cudagate_formats::text;
+use cudagate_judge::config::Origin;
+use cudagate_judge::plan::PolicySet;
+
+/// One line for each, which begins with its file and line.
+pub fn doubts(policies: &PolicySet) -> Vec<String> {
+    let modules = policies.wants().map(|(config, _)| &config.origin);
+    let modules: Vec<_> = modules
+        .filter(|origin| matches!(origin, Origin::File { .. }))
+        .flat_map(Origin::read)
+        .collect();
+    // A site's policy does not list its codes, but they are among its constants.
+    let is_known = |code: &str| {
+        manual::codes().any(|known| known == code)
+            || modules.iter().any(|(wasm, _)| {
+                wasm.windows(code.len().max(1)).any(|bytes| bytes == code.as_bytes())
+            })
+    };
+    let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
+    let mut lines = Vec::new();
+    for (config, wants) in policies.wants() {
+        let unknown = wants.codes.iter().filter(|code| !is_known(&code.name)).map(|code| {
+            let hint = text::nearest(&code.name, manual::codes())
+                .map(|known| format!("; did you mean `{known}`?"));
+            (
+                &code.path,
+                format!(
+                    "no policy or rule has the code `{}`{}",
+                    code.name,
+                    hint.unwrap_or_default()
+                ),
+            )
+        });
+        let expired = wants.last_days.iter().filter(|day| day.name < today);
+        let expired = expired
+            .map(|day| (&day.path, format!("this expired on {}; renew or remove it", day.name)));
+        let own = wants.doubts.iter().map(|doubt| (&doubt.path, doubt.message.clone()));
+        lines.extend(
+            unknown
+                .chain(expired)
+                .chain(own)
+                .map(|(path, message)| config.settings.at(path).mistake(message).to_string()),
+        );
+    }
+    lines
+}

@@ -1,0 +1,168 @@
+//! The Slurm job that a start belongs to, as its variables tell. They are the user's to change, but
+//! an unprivileged start can reach no GPU that its user could not.
+
+use crate::install::ask;
+use cudagate_formats::{Env, GpuList, gpu_list};
+use cudagate_judge::Names;
+use cudagate_node::{Node, devices, kernel};
+use cudagate_sdk::Gpu;
+
+#[derive(Debug, Clone)]
+pub struct Job(Env);
+
+pub fn own_variables() -> Env {
+    Env::parse(
+        std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display())),
+    )
+}
+
+/// Of such as `GRES=gpu:a100:3(IDX:0-1,3),nic:1(IDX:0)`.
+fn indexes(line: &str) -> Vec<u32> {
+    let lists = line
+        .split_once("GRES=")
+        .into_iter()
+        .flat_map(|(_, gres)| gres.split("gpu:").skip(1))
+        .filter_map(|rest| Some(rest.split_once("(IDX:")?.1.split_once(')')?.0));
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.parse().ok()?..=last.parse::<u32>().ok()?.min(255))
+    };
+    lists.flat_map(gpu_list::items).filter_map(range).flatten().collect()
+}
+
+impl Job {
+    pub fn of(env: &Env) -> Option<Self> {
+        env.get("SLURM_JOB_ID").map(|_| Self(env.clone()))
+    }
+
+    /// Root's containers are not jobs, whatever variables they have.
+    pub fn of_unprivileged(container: &Env) -> Option<Self> {
+        (cudagate_system::trust::host_uid() != 0)
+            .then(|| Self::of(container).or_else(|| Self::of(&own_variables())))?
+    }
+
+    /// Slurm 22.05 writes the bundle for `srun --container` before it sets the GPUs' variables. The
+    /// device cgroup then tells, or else the controller.
+    pub fn with_gpus_of_bundle(mut self) -> Self {
+        if self.get("SLURM_CONTAINER").is_some() && self.get("SLURM_STEP_GPUS").is_none() {
+            let numbers =
+                kernel::reachable_gpus().or_else(|| self.ask_controller()).unwrap_or_default();
+            self.0.set(
+                "SLURM_STEP_GPUS",
+                &Vec::from_iter(numbers.iter().map(u32::to_string)).join(","),
+            );
+        }
+        self
+    }
+
+    fn ask_controller(&self) -> Option<Vec<u32>> {
+        let job = ask("scontrol", &["--details", "show", "job", self.get("SLURM_JOB_ID")?]).ok()?;
+        let here = std::env::var("SLURMD_NODENAME").ok()?;
+        let is_here = |line: &&str| {
+            let nodes = line.split(' ').next().unwrap_or("");
+            nodes == here
+                || ask("scontrol", &["show", "hostnames", nodes])
+                    .is_ok_and(|all| all.lines().any(|name| name == here))
+        };
+        job.lines().filter_map(|line| line.trim().strip_prefix("Nodes=")).find(is_here).map(indexes)
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).filter(|value| !value.is_empty())
+    }
+
+    /// Those of the job's variables that a hook needs.
+    pub fn variables(&self) -> impl Iterator<Item = String> {
+        ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_JOB_PARTITION"]
+            .into_iter()
+            .filter_map(|name| Some(format!("{name}={}", self.get(name)?)))
+    }
+
+    /// The node's numbers for its GPUs. A step that has none still inherits the job's list.
+    fn numbers(&self) -> Option<&str> {
+        let is_left_without = self.get("SLURM_STEP_ID").is_some()
+            && self.get("CUDA_VISIBLE_DEVICES").is_none_or(|list| list == "NoDevFiles");
+        self.get("SLURM_STEP_GPUS").or(self.get("SLURM_JOB_GPUS").filter(|_| !is_left_without))
+    }
+
+    pub fn has_gpus(&self) -> bool {
+        self.numbers().is_some()
+    }
+
+    /// Its own. A device cgroup says which for certain. Without one, Slurm's numbers follow
+    /// gres.conf, which lists the device nodes in order.
+    pub fn gpu_list(&self, node: &Node) -> GpuList {
+        let reachable = kernel::reachable_gpus();
+        let all: Vec<_> = node
+            .host
+            .gpus
+            .iter()
+            .filter(|gpu| reachable.as_ref().is_none_or(|minors| minors.contains(&gpu.minor)))
+            .collect();
+        let uuids = gpu_list::items(self.get("CUDA_VISIBLE_DEVICES").unwrap_or(""))
+            .filter(|item| item.contains('-'));
+        let mut own: Vec<_> =
+            uuids.filter_map(|uuid| Some(devices::find(uuid, &node.host.gpus)?.0)).collect();
+        if own.is_empty() && reachable.is_none() {
+            let is_listed = |gpu: &&Gpu| {
+                gpu_list::items(self.numbers().unwrap_or(""))
+                    .any(|item| item.parse() == Ok(gpu.minor))
+            };
+            own.extend(all.iter().copied().filter(is_listed));
+        }
+        GpuList::Named(
+            if own.is_empty() { all } else { own }
+                .iter()
+                .map(|gpu| gpu.index.to_string())
+                .collect(),
+        )
+    }
+
+    /// Equal for the tasks of one step, which start an image together.
+    pub fn burst(&self) -> Option<String> {
+        self.get("SLURM_STEP_NUM_TASKS").filter(|count| *count != "1")?;
+        Some(format!("{}.{}", self.get("SLURM_JOB_ID")?, self.get("SLURM_STEP_ID")?))
+    }
+
+    /// Whether this task is the one to show warnings that every task has.
+    pub fn is_first_task(&self) -> bool {
+        self.get("SLURM_PROCID").is_none_or(|rank| rank == "0")
+    }
+}
+
+/// Notes who starts a container, and in which job.
+pub fn name(names: &mut Names, job: Option<&Job>) {
+    let value = |name| Some(cudagate_formats::text::shorten(job?.get(name)?, 64).into_owned());
+    (names.job, names.step, names.partition) =
+        (value("SLURM_JOB_ID"), value("SLURM_STEP_ID"), value("SLURM_JOB_PARTITION"));
+    names.user = cudagate_system::user::name();
+}
+
+/// The device nodes of a start that is handed the host's whole `/dev`.
+pub fn nodes(job: Option<&Job>, env: &Env, node: &Node) -> Vec<cudagate_sdk::DeviceNode> {
+    let list = match job {
+        Some(job) if !node.host.gpus.is_empty() => job.gpu_list(node),
+        _ => env
+            .visible_devices()
+            .filter(|list| devices::first_unknown(list, &node.host.gpus).is_none())
+            .unwrap_or(GpuList::All),
+    };
+    devices::nodes(&list, node, &[cudagate_sdk::Capability::Compute]).unwrap_or_default()
+}
+
+/// Equal for the ranks of a job that start `image` together.
+pub fn burst(job: Option<&Job>, image: &str) -> Option<String> {
+    let by_mpirun = || std::env::var("PMIX_NAMESPACE").ok();
+    Some(format!("{} {image}", job.and_then(Job::burst).or_else(by_mpirun)?))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_gpus_indexes_are_read() {
+        assert_eq!(
+            super::indexes("gpu1 CPU_IDs=0-3 GRES=gpu:a100:3(IDX:0-1,3),nic:1(IDX:7)"),
+            [0, 1, 3]
+        );
+    }
+}

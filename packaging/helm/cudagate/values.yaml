@@ -1,0 +1,90 @@
+image:
+  repository: localhost/cudagate
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# audit only says what would be done, enforce does it, and "off" only adds the host's driver.
+# "" leaves the mode to `config` and the bundle.
+mode: audit
+# The site's config.toml.
+config: ""
+# Files for conf.d, by name.
+dropIns: {}
+# Modules in base 64, by name. `config` names one as policies/NAME.wasm. All of these must fit in 1 MiB.
+policies: {}
+
+# A signed site bundle, which the values above go on top of.
+bundle:
+  # REGISTRY/NAME:TAG
+  image: ""
+  # The text of cosign.pub.
+  publicKey: ""
+  intervalSeconds: 300
+
+compat:
+  # An image that holds compat packages, as files or unpacked. Root loads them, so name it by digest.
+  image: ""
+
+# A secret of type kubernetes.io/dockerconfigjson, for the bundle and the compat image.
+sitePullSecret: ""
+# Registries, as HOST[:PORT], that are reached without TLS. Those on loopback always may be.
+plainHttpRegistries: []
+
+# How the names of GPU resources begin.
+gpuResources: [nvidia.com/gpu, nvidia.com/mig-]
+# The controller leaves pods in these alone, and those in the chart's own namespace.
+exemptNamespaces: [kube-system, kube-public, kube-node-lease, gpu-operator, nvidia-gpu-operator]
+
+agent:
+  # auto uses NRI where the runtime has it, and else installs the wrapper. Or nri, or wrapper.
+  attach: auto
+  nriSocket: /run/nri/nri.sock
+  # It is run once on a node that gets the wrapper. With "", restart containerd yourself.
+  restartCommand: systemctl restart containerd
+  # It must be writable, and allow programs to run.
+  hostDir: /opt/cudagate
+  # Whether an uninstall leaves the decision log on the nodes.
+  keepLog: false
+  probeIntervalSeconds: 10
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  podAnnotations: {}
+  # The limit is for its children: the driver's probe, and the compiling of policies.
+  resources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {memory: 2Gi}
+
+controller:
+  enabled: true
+  replicas: 1
+  # The longest that a pod waits behind the scheduling gate.
+  deadlineSeconds: 600
+  # Deny a pod that no node can run, and do not keep it waiting.
+  denyUnrunnable: false
+  # How long a tag is taken to stand for the same image.
+  tagMaxAgeSeconds: 15
+  # Whether it may read any secret that a GPU pod names as a pull secret. Without, only public images are judged.
+  readPullSecrets: true
+  # Further certificate authorities for registries, as PEM.
+  caCertificates: ""
+  certificateLifetimeSeconds: 7776000
+  # For an API server that cannot reach pods, or a registry that only nodes reach.
+  hostNetwork: false
+  webhookPort: 9443
+  metricsPort: 9401
+  # Such as HTTPS_PROXY.
+  env: []
+  nodeSelector: {}
+  tolerations: []
+  resources:
+    requests: {cpu: 100m, memory: 200Mi}
+    limits: {memory: 1Gi}
+
+monitoring:
+  # These two need the Prometheus operator.
+  podMonitor: false
+  rules: false
+  # A ConfigMap for Grafana's sidecar.
+  dashboard: false
+  labels: {}

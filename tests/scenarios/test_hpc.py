@@ -1,0 +1,224 @@
+"""Slurm jobs of an ordinary user, on a node with an H200 and an A100."""
+
+import json
+import os
+import shlex
+import shutil
+import unittest
+from pathlib import Path
+
+from node import A100, H200, R535, R580, R595, TOOLS, TOP, WORK, Image, OtherNode, attempt, blocks, daemon, fails, has, install_programs, libraries, load_driver, main, sh, until, write
+
+HOME = WORK / "home"
+REAL_ENROOT = os.environ["ENROOT"]
+PYXIS = REAL_ENROOT and Path(REAL_ENROOT).with_name("spank_pyxis.so")
+HAS_PYXIS = bool(PYXIS) and PYXIS.exists()
+REPORT = "report libcuda.so.1 libnvidia-ptxjitcompiler.so.1"
+GPU = "srun --gres gpu:h200:1"
+STORE = Path("/var/lib/cudagate/compat")
+
+
+def user(script, path=""):
+    path = f"{path}{WORK}/bin:{TOOLS}/hpc/bin:/usr/local/bin:/usr/bin:/bin"
+    return f"setpriv --reuid 4242 --regid 4242 --clear-groups env -i -C {HOME} HOME={HOME} USER=ann PATH={path} bash -euc {shlex.quote(script)}"
+
+
+def loads(version):
+    return f"libcuda.so.1={version}", f"libnvidia-ptxjitcompiler.so.1={version}"
+
+
+def last_record():
+    return json.loads(sh(user("cudagate log --json --last 1")))
+
+
+def open_way_to_tools():
+    """The checkout may be below a folder that only root can enter."""
+    closed = [folder for folder in TOOLS.parents if not folder.stat().st_mode & 1]
+    if closed:
+        sh(f"""mkdir {WORK}/top; mount --bind {TOP} {WORK}/top; mount -t tmpfs -o mode=755 tmpfs {closed[-1]}
+            mkdir -p {TOOLS} {TOP}/{{tests,docs}}; for part in .tools tests docs; do mount --bind {WORK}/top/$part {TOP}/$part; done""")
+
+
+def start_slurm():
+    write("/etc/slurm/slurm.conf", """ClusterName=test
+SlurmctldHost=node
+SlurmUser=root
+StateSaveLocation=/var/lib/slurm
+SlurmdSpoolDir=/var/lib/slurmd
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+PropagateResourceLimits=NONE
+SlurmdParameters=config_overrides
+GresTypes=gpu
+NodeName=node CPUs=64 Gres=gpu:h200:1,gpu:a100:1
+NodeName=old[1-2] CPUs=1 NodeAddr=127.0.0.[2-3] State=DOWN
+PartitionName=gpus Nodes=node,old[1-2] Default=YES
+""")
+    write("/etc/slurm/gres.conf", "NodeName=node Name=gpu Type=h200 File=/dev/nvidia0\nNodeName=node Name=gpu Type=a100 File=/dev/nvidia1\n")
+    runtime = f"{WORK}/bin/cudagate-runtime --rootless=true --root={HOME}/.runc"
+    write("/etc/slurm/oci.conf", f'RunTimeRun="{runtime} run -b %b %j.%s.%t"\n' + "".join(f'RunTime{verb}="{runtime} {word} %j.%s.%t"\n' for verb, word in [("Query", "state"), ("Kill", "kill -a"), ("Delete", "delete --force")]))
+    write("/etc/slurm/plugstack.conf", f"required {PYXIS} runtime_path=/var/tmp\n" if HAS_PYXIS else "")
+    # With only loopback, glibc resolves no name for Slurm.
+    sh("""ip link add node0 type bridge; ip address add 192.0.2.1/32 dev node0; ip link set node0 up
+        mkdir -p /var/lib/{slurm,slurmd,munge} /run/munge /var/log/munge /etc/munge; chown -R 0:0 /etc/munge; mungekey -cf; munged -f""")
+    daemon("slurmctld", "slurmctld -D")
+    daemon("slurmd", f"env PATH={os.environ['PATH']} slurmd -D")
+    until("sinfo -h -n node -o %T | grep -x idle")
+
+
+def make_images():
+    images = [Image("plain", "12.4"), Image("own", "13.2", compat=R595), Image("new", "13.2"), Image("stale", "12.2", compat=R535), Image("hopper").for_hopper()]
+    for image in images:
+        image.command = REPORT.replace("report", image.command[0]).split()
+        image.env += ["LD_LIBRARY_PATH=/usr/local/cuda/compat"] * (image.name == "stale")
+        sh(user(f"apptainer --silent build {image.name}.sif oci:{image.layout()}"))
+        write(image.root / "etc/environment", "\n".join(image.env) + "\n")
+        write(image.root / "etc/rc", f'if [ $# -gt 0 ]; then\n  exec "$@"\nelse\n  exec {" ".join(image.command)}\nfi\n')
+        sh(f"cd {image.root}; mkdir run var; ln -s /run var/run; mksquashfs . {HOME}/{image.name}.sqsh -comp lzo -quiet -no-progress")
+        sh(f"cp -a {image.root} {HOME}/{image.name}; cd {HOME}/{image.name}; mkdir ch; mv etc/environment ch; chown -R 4242 .")
+        sh(user(f"enroot create -n {image.name} {image.name}.sqsh"))
+
+
+class Jobs(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        install_programs()
+        open_way_to_tools()
+        load_driver(R580, [H200, A100.replace("0", "1", 1)])
+        sh(f"""echo ann:x:4242:4242::{HOME}:/bin/sh >>/etc/passwd; echo ann:x:4242: >>/etc/group; install -d -o 4242 -g 4242 {HOME}
+            install -m 666 /dev/null /run/fake/calls; mkdir -p /etc/enroot/hooks.d {STORE} /run/systemd/journal /run/log/journal""")
+        # `--nv` goes by the host's loader cache.
+        sh("echo /run/nvidia/driver/usr/lib64 >/etc/ld.so.conf.d/driver.conf; ldconfig")
+        if REAL_ENROOT:
+            sh(f"ln -s {Path(REAL_ENROOT).parent}/enroot* /usr/local/bin; chmod -x /etc/enroot/hooks.d/98-nvidia.sh")
+            write("/etc/enroot/enroot.conf", f"ENROOT_RUNTIME_PATH {HOME}/.enroot\nENROOT_ROOTFS_WRITABLE y\n")
+        else:
+            sh("rm -r /etc/enroot; mkdir -p /etc/enroot/hooks.d")
+            shutil.copy(TOP / "tests/scenarios/enroot", "/usr/local/bin")
+        daemon("journald", "/usr/lib/systemd/systemd-journald")
+        start_slurm()
+        make_images()
+        cls.install, cls.fleet, cls.gather = blocks("slurm.md")
+        has(sh(f"LINKS={WORK}/links\n{cls.install}"), "99-zz-cudagate.sh")
+
+    def add_compat(self):
+        sh(f"cp -a {libraries(R595)[0]} {STORE}/{R595}")
+        self.addCleanup(sh, f"rm -r {STORE}/*")
+
+    def allows_repairs_and_refuses(self, command):
+        has(sh(user(command("plain"))), *loads(R580))
+        has(sh(user(command("own"))), *loads(R595))
+        has(sh(user(command("stale"))), *loads(R580))
+        self.assertNotIn("libcuda.so.1=", fails(user(command("new")), "refused by policy driver", "Fix:"))
+        self.add_compat()
+        has(sh(user(command("new"))), *loads(R595))
+        record = last_record()
+        self.assertEqual((record["container"]["user"], record["container"]["partition"], record["driver"]["source"]), ("ann", "gpus", "site"))
+        has(sh(user(f"cudagate why {record['container']['job']}.{record['container']['step']}")), "repaired", f"the site's {R595}")
+
+    def test_apptainer(self):
+        self.allows_repairs_and_refuses(lambda name: f"{GPU} cudagate exec -- apptainer run --nv {name}.sif")
+        has(sh(user(f"{GPU} cudagate exec -- apptainer exec -eB /etc:/mnt --compat --env LD_LIBRARY_PATH=/a,B=1 --nv new.sif {REPORT}")), *loads(R595))
+
+    def test_apptainer_behind_a_link_keeps_its_status_and_signals(self):
+        linked = f"{WORK}/links:"
+        self.assertEqual(attempt(user("apptainer exec --nv own.sif sh -c 'exit 7'", linked))[0], 7)
+        has(sh(user(f"echo {REPORT} | apptainer shell --nv own.sif", linked)), *loads(R595))
+        has(sh(user("apptainer exec --nv own.sif sh -c 'trap \"echo ended; exit\" TERM; echo >up; while :; do sleep 0.1; done' & until [ -e up ]; do sleep 0.1; done; kill $!; wait $!", linked)), "ended")
+        has(sh(user(f"apptainer instance start --nv own.sif one; apptainer exec instance://one {REPORT}; apptainer instance stop one", linked)), *loads(R595))
+        has(sh(user("apptainer run new.sif; apptainer --version", linked)), "libcuda.so.1=missing", "apptainer version")
+
+    def test_a_program_in_the_users_home_is_judged(self):
+        sh(f"cp {HOME}/hopper/usr/bin/hopper {HOME}/mine")
+        fails(user("srun --gres gpu:a100:1 cudagate exec -- apptainer exec --nv plain.sif ./mine"), "no-gpu-code")
+        sh(user(f"{GPU} cudagate exec -- apptainer exec --nv plain.sif ./mine"))
+
+    def test_charliecloud(self):
+        self.allows_repairs_and_refuses(lambda name: f"{GPU} cudagate exec -- ch-run --set-env {name} -- {REPORT}")
+
+    def test_enroot(self):
+        self.allows_repairs_and_refuses(lambda name: f"{GPU} enroot start {name}")
+
+    def test_enroot_gives_nothing_to_a_job_without_gpus_and_counts_only_a_jobs_own(self):
+        has(sh(user("srun enroot start new")), "libcuda.so.1=missing")
+        has(sh(user(f"{GPU} enroot start hopper")), *loads(R580))
+        fails(user("srun --gres gpu:a100:1 enroot start hopper"), "no-gpu-code")
+
+    def test_enroot_beside_nvidias_hook(self):
+        hook = write("/etc/enroot/hooks.d/98-other.sh", '#!/bin/sh\ngrep -q ^NVIDIA_DISABLE_REQUIRE= "$ENROOT_ENVIRON"\n', 0o755)
+        self.addCleanup(hook.unlink)
+        self.assertNotIn("NVIDIA_DISABLE_REQUIRE", has(sh(user(f"{GPU} enroot start own sh -c 'env; {REPORT}'")), *loads(R595)))
+        fails(user(f"{GPU} enroot start new"), "driver-too-old")
+
+    def test_a_named_container_outlives_a_driver_upgrade(self):
+        has(sh(user(f"{GPU} enroot start --rw own")), *loads(R595))
+        has(sh(user(f"{GPU} enroot start --rw plain")), *loads(R580))
+        self.addCleanup(load_driver, R580, [H200, A100.replace("0", "1", 1)])
+        load_driver(R595, [H200, A100.replace("0", "1", 1)])
+        for name in ["own", "plain"]:
+            has(sh(user(f"{GPU} enroot start --rw {name}")), *loads(R595))
+            self.assertEqual(last_record()["driver"]["source"], "host")
+
+    def test_pyxis(self):
+        def command(name):
+            if HAS_PYXIS:
+                return f"srun --gres gpu:a100:1 --container-image ./{name}.sqsh {REPORT}"
+            # The hook's own output is dropped unless it fails.
+            return f"PYXIS_VERSION=0 srun --gres gpu:a100:1 sh -c 'enroot start {name} {REPORT} 2>log || {{ cat log; exit 1; }}'"
+
+        has(sh(user(command("hopper"))), "cudagate: warning", "no-gpu-code", *loads(R580))
+        self.assertEqual(last_record()["input"]["image"]["launch"]["kind"], "open")
+        self.allows_repairs_and_refuses(command)
+
+    def test_srun_container(self):
+        sh(user("mkdir bundle; cp -a own bundle/rootfs; cd bundle; runc spec --rootless"))
+        spec = json.loads((HOME / "bundle/config.json").read_text())
+        spec["process"]["terminal"] = False
+        spec["process"]["env"] += ["NVIDIA_VISIBLE_DEVICES=all"]
+        spec["mounts"] = [mount for mount in spec["mounts"] if not mount["destination"].startswith("/sys")]
+        write(HOME / "bundle/config.json", spec)
+        command = f"--container {HOME}/bundle /usr/bin/{REPORT} /dev/nvidia0 /dev/nvidia1"
+        has(sh(user(f"srun --gres gpu:a100:1 {command}")), *loads(R595), "/dev/nvidia0=absent", "/dev/nvidia1=allowed")
+        self.assertEqual(last_record()["container"]["partition"], "gpus")
+        has(sh(user(f"srun {command}")), "/dev/nvidia0=absent", "/dev/nvidia1=absent")
+
+    def test_a_job_is_kept_off_nodes_before_it_queues(self):
+        for name in ["old1", "old2"]:
+            write(HOME / f"fleet/{name}.json", OtherNode(f"{name}.site", R535).sh("cudagate probe --json"))
+        write(HOME / "fleet/node.json", sh("cudagate probe --json"))
+        write(HOME / "job.sh", "#!/bin/sh\nscontrol show job $SLURM_JOB_ID >job.txt\n")
+        sh(user(f"IMAGE='plain.sif -e NVIDIA_REQUIRE_CUDA=cuda>=13.0'\n{self.fleet}"))
+        until(lambda: has((HOME / "job.txt").read_text(), "ExcNodeList=old[1-2]"))
+        own_class = json.loads(sh("cudagate probe --json --class"))["class"]
+        has(sh(user("cudagate check plain.sqsh -e 'NVIDIA_REQUIRE_CUDA=cuda>=13.0' --host fleet --slurm=constraint")), f"--constraint=cudagate-{own_class}\n")
+        fails(user("cudagate check new.sif --host fleet --slurm"), "--exclude=node,old1,old2", "Fix:")
+
+    def test_the_admin_gathers_records_that_no_user_can_forge(self):
+        sh(user(f"{GPU} cudagate exec -- apptainer run --nv plain.sif"))
+        record = last_record()
+        record["container"].update(user="root", job="424242")
+        write(HOME / "forged", f"SYSLOG_IDENTIFIER=cudagate\nMESSAGE=forged\nCUDAGATE_RECORD={json.dumps(record)}\n")
+        sh(user("logger --size 1000000 --journald=forged"))
+        until(lambda: has(sh(self.gather), "plain.sif", "job 424242.0, ann"))
+        has(attempt(user("cudagate doctor"))[1], f"{HOME}/.local/state/cudagate", "and in the system journal")
+        self.assertFalse(Path("/var/log/cudagate/decisions.jsonl").exists())
+
+    def test_ranks_share_one_probe_one_index_and_one_compilation(self):
+        for command in ["cudagate --log-level debug exec -- ch-run plain -- report", "cudagate --log-level debug exec -- apptainer exec --nv plain.sif true"]:
+            sh(f"rm -rf {HOME}/.cache {HOME}/.local/state /var/cache/cudagate; : >/run/fake/calls")
+            # The tools themselves would only take time.
+            tools = f"{WORK}/stubs:"
+            for name in ["ch-run", "apptainer"]:
+                write(WORK / "stubs" / name, "#!/bin/sh\n", 0o755)
+            said = sh(user(f"{GPU} --ntasks 64 {command}", tools))
+            records = [json.loads(line) for line in sh(user("cudagate log --json")).splitlines()]
+            self.assertEqual(len(records), 64)
+            self.assertEqual(Path("/run/fake/calls").read_text().count("cuInit"), 1)
+            self.assertEqual(said.count('read the image afresh name="layer'), 1)
+            self.assertEqual(sum(run.get("compiled", False) for record in records for run in record["policies"]), 5)
+
+
+main(lambda: attempt(f"tail -n 4 {WORK}/*.log | cut -c-300")[1])
