@@ -13,7 +13,7 @@ endif
 
 POLICIES := $(notdir $(patsubst %/Cargo.toml,%,$(wildcard policies/*/Cargo.toml policies/examples/*/Cargo.toml)))
 
-.PHONY: demo test lint build dist package packages image accuracy bench bench-cluster gpu-files gpu-test fuzz schemas setup
+.PHONY: image-archive demo test lint build dist package packages image accuracy bench bench-cluster gpu-files gpu-test fuzz schemas setup
 
 demo: setup
 	cargo build --locked
@@ -41,7 +41,11 @@ package:
 packages: dist
 	packaging/build target/$(TARGET)/dist/cudagate
 
-image: dist
+image:
+	scripts/old-glibc $(CPU) || echo "The nodes will need this machine's glibc." >&2
+	$(MAKE) image-archive
+
+image-archive: dist
 	cargo build --locked --profile dist -p cudagate-cluster
 	packaging/image
 

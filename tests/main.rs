@@ -24,6 +24,8 @@ mod probe;
 
 mod registry;
 mod sandbox;
+mod site;
+mod squashfs;
 mod stress;
 mod toolkit;
 mod wrapper;

@@ -37,14 +37,20 @@ impl Job {
 
     /// Root's containers are not jobs, whatever variables they have.
     pub fn of_unprivileged(container: &Env) -> Option<Self> {
+        // Only Slurm's own bundle has all of the step's variables. A user passes on some.
+        let whole = Self::of(container).filter(Self::is_bundle);
         (cudagate_system::trust::host_uid() != 0)
-            .then(|| Self::of(container).or_else(|| Self::of(&own_variables())))?
+            .then(|| whole.or_else(|| Self::of(&own_variables())).or_else(|| Self::of(container)))?
+    }
+
+    pub fn is_bundle(&self) -> bool {
+        self.get("SLURM_CONTAINER").is_some()
     }
 
     /// Slurm 22.05 writes the bundle for `srun --container` before it sets the GPUs' variables. The
     /// device cgroup then tells, or else the controller.
     pub fn with_gpus_of_bundle(mut self) -> Self {
-        if self.get("SLURM_CONTAINER").is_some() && self.get("SLURM_STEP_GPUS").is_none() {
+        if self.is_bundle() && self.get("SLURM_STEP_GPUS").is_none() {
             let numbers =
                 kernel::reachable_gpus().or_else(|| self.ask_controller()).unwrap_or_default();
             self.0.set(
@@ -78,44 +84,43 @@ impl Job {
             .filter_map(|name| Some(format!("{name}={}", self.get(name)?)))
     }
 
-    /// The node's numbers for its GPUs. A step that has none still inherits the job's list.
+    /// The node's numbers for its GPUs. A step that has none still inherits the job's list, or that
+    /// of the step which submitted it.
     fn numbers(&self) -> Option<&str> {
         let is_left_without = self.get("SLURM_STEP_ID").is_some()
             && self.get("CUDA_VISIBLE_DEVICES").is_none_or(|list| list == "NoDevFiles");
-        self.get("SLURM_STEP_GPUS").or(self.get("SLURM_JOB_GPUS").filter(|_| !is_left_without))
+        let of_step = self.get("SLURM_STEP_GPUS").filter(|_| self.is_bundle() || !is_left_without);
+        of_step.or(self.get("SLURM_JOB_GPUS").filter(|_| !is_left_without))
     }
 
     pub fn has_gpus(&self) -> bool {
-        self.numbers().is_some()
+        self.numbers().is_some() && kernel::reachable_gpus().is_none_or(|minors| !minors.is_empty())
     }
 
-    /// Its own. A device cgroup says which for certain. Without one, Slurm's numbers follow
-    /// gres.conf, which lists the device nodes in order.
-    pub fn gpu_list(&self, node: &Node) -> GpuList {
-        let reachable = kernel::reachable_gpus();
-        let all: Vec<_> = node
-            .host
-            .gpus
-            .iter()
-            .filter(|gpu| reachable.as_ref().is_none_or(|minors| minors.contains(&gpu.minor)))
-            .collect();
-        let uuids = gpu_list::items(self.get("CUDA_VISIBLE_DEVICES").unwrap_or(""))
+    /// Its own, by UUID. A device cgroup says which for certain. Without one, Slurm's numbers mean
+    /// what they mean to CUDA in a step that has no container.
+    fn uuids(&self, gpus: &[Gpu], reachable: Option<&[u32]>) -> Vec<String> {
+        let named = gpu_list::items(self.get("CUDA_VISIBLE_DEVICES").unwrap_or(""))
             .filter(|item| item.contains('-'));
-        let mut own: Vec<_> =
-            uuids.filter_map(|uuid| Some(devices::find(uuid, &node.host.gpus)?.0)).collect();
-        if own.is_empty() && reachable.is_none() {
-            let is_listed = |gpu: &&Gpu| {
-                gpu_list::items(self.numbers().unwrap_or(""))
-                    .any(|item| item.parse() == Ok(gpu.minor))
-            };
-            own.extend(all.iter().copied().filter(is_listed));
+        let named: Vec<_> = named
+            .filter_map(|item| devices::find(item, gpus))
+            .map(|(gpu, instance)| instance.map_or(&gpu.uuid, |instance| &instance.uuid).clone())
+            .collect();
+        let is_own = |gpu: &&Gpu| match reachable {
+            Some(minors) => minors.contains(&gpu.minor),
+            None => gpu_list::items(self.numbers().unwrap_or(""))
+                .any(|item| item.parse() == Ok(gpu.index)),
+        };
+        if named.is_empty() {
+            gpus.iter().filter(is_own).map(|gpu| gpu.uuid.clone()).collect()
+        } else {
+            named
         }
-        GpuList::Named(
-            if own.is_empty() { all } else { own }
-                .iter()
-                .map(|gpu| gpu.index.to_string())
-                .collect(),
-        )
+    }
+
+    pub fn gpu_list(&self, node: &Node) -> GpuList {
+        let own = self.uuids(&node.host.gpus, kernel::reachable_gpus().as_deref());
+        if own.is_empty() { GpuList::None } else { GpuList::Named(own) }
     }
 
     /// Equal for the tasks of one step, which start an image together.

@@ -103,7 +103,24 @@ impl Apptainer {
     }
 
     fn is_contained(&self) -> bool {
-        self.flags.has(&["-c", "--contain", "-C", "--containall", "--compat"])
+        self.is_on(&["-c", "--contain"], "CONTAIN")
+            || self.is_on(&["-C", "--containall"], "CONTAINALL")
+            || self.is_on(&["--compat"], "COMPAT")
+    }
+
+    /// Whether it makes one of its usual mounts.
+    fn mounts(&self, name: &str) -> bool {
+        let mut declined = self
+            .flags
+            .values(&["--no-mount"])
+            .chain(self.setting("NO_MOUNT"))
+            .flat_map(|list| list.split(','));
+        !self.is_contained() && !declined.any(|item| item == name)
+    }
+
+    /// The home that the user names.
+    fn other_home(&self) -> Option<(ImagePath, Option<PathBuf>)> {
+        self.flags.values(&["-H", "--home"]).last().or(self.setting("HOME")).map(command_line::bind)
     }
 }
 
@@ -123,17 +140,18 @@ impl Tool for Apptainer {
     }
 
     fn volumes(&self) -> Vec<(ImagePath, Option<PathBuf>)> {
-        let home =
-            self.host.get("HOME").filter(|_| !self.flags.has(&["--no-home"])).map(PathBuf::from);
+        let has_home = self.mounts("home")
+            && !self.is_on(&["--no-home"], "NO_HOME")
+            && self.other_home().is_none();
+        let home = self.host.get("HOME").filter(|_| has_home).map(PathBuf::from);
         let is_own = |cwd: &PathBuf| {
             cwd != Path::new("/") && !SYSTEM_FOLDERS.iter().any(|folder| cwd.starts_with(folder))
         };
-        let usual = [Some("/tmp".into()), home, std::env::current_dir().ok().filter(is_own)]
-            .into_iter()
-            .flatten();
+        let cwd = std::env::current_dir().ok().filter(|cwd| is_own(cwd) && self.mounts("cwd"));
+        let usual = [self.mounts("tmp").then(|| "/tmp".into()), home, cwd].into_iter().flatten();
         let usual = usual
-            .filter(|_| !self.is_contained())
-            .map(|path: PathBuf| (ImagePath::from_spec(&path), Some(path)));
+            .map(|path: PathBuf| (ImagePath::from_spec(&path), Some(path)))
+            .chain(self.other_home());
         let lists = self
             .setting("BIND")
             .into_iter()
@@ -167,6 +185,7 @@ impl Tool for Apptainer {
             .all()
             .iter()
             .for_each(|(name, value)| env.set(name, value));
+        self.other_home().iter().for_each(|(home, _)| env.set("HOME", &home.to_string()));
         for (name, value) in self.overrides() {
             let own = env.get(&name).unwrap_or("").to_owned();
             env.set(

@@ -113,9 +113,9 @@ fn judge(file: &ConfigFile, tool: &dyn Tool, job: Option<&Job>) -> Result<Start>
         micros,
         ..Record::new(&site.config, &node, container.names.clone(), input)
     };
-    record::append(&site.config.log, &record);
     if mode == Mode::Enforce {
         let Some(plan) = judgement.plan else {
+            record::append(&site.config.log, &record);
             return Ok(Start::Refused(record.outcome.refusal()));
         };
         if record.outcome.verdict == Verdict::Repair {
@@ -128,7 +128,11 @@ fn judge(file: &ConfigFile, tool: &dyn Tool, job: Option<&Job>) -> Result<Start>
             _ = writeln!(std::io::stderr(), "cudagate: {}", warning.headline());
         }
     }
-    tool.words(&provision, env).map(Start::With)
+    let words = tool
+        .words(&provision, env)
+        .inspect_err(|error| crate::runtime::record_failure(&site, &node, &container, error))?;
+    record::append(&site.config.log, &record);
+    Ok(Start::With(words))
 }
 
 /// Returns only if the tool is not run. Otherwise this process becomes it, with its signals and its status.

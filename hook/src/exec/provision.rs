@@ -13,7 +13,7 @@ use std::path::PathBuf;
 pub fn scratch(purpose: &str) -> anyhow::Result<PathBuf> {
     let own = PathBuf::from(format!("/dev/shm/cudagate-{}", trust::host_uid()));
     files::create_folders(&own)?;
-    trust::check(&own)?;
+    trust::check_own(&own)?;
     Ok(own.join(&cudagate_judge::wasm::digest(purpose.as_bytes())[..16]))
 }
 

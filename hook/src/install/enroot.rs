@@ -22,9 +22,13 @@ pub(super) fn plan(planner: &mut Planner<'_>) -> Result<()> {
     let words = [vec![planner.program.display().to_string()], planner.config.arguments()?].concat();
     let (program, command) =
         (shlex::try_quote(&words[0])?, shlex::try_join(words.iter().map(String::as_str))?);
+    // pyxis starts hooks without the user's PATH.
+    let scontrol = cudagate_system::files::find_programs("scontrol").next().unwrap_or_default();
+    let slurm = scontrol.parent().unwrap_or(Path::new("/usr/bin")).display().to_string();
+    let slurm = shlex::try_quote(&slurm)?;
     for (name, stage) in [("97-cudagate.sh", "enrootEarly"), (HOOK, "enroot")] {
         let script = format!(
-            "#!/bin/sh\n# Written by `cudagate install`.\n[ -x {program} ] || exit 0\nexec {command} hook {stage}\n"
+            "#!/bin/sh\n# Written by `cudagate install`.\n[ -x {program} ] || exit 0\nexport PATH=\"$PATH\":{slurm}\nexec {command} hook {stage}\n"
         );
         planner.edits.push(Edit::Script(folder.join(name), script));
     }

@@ -56,7 +56,8 @@ impl Cache {
             _ = crate::user::cache_folders().any(|folder| {
                 files::create_folders(&folder).is_ok()
                     && is_writable(&folder)
-                    && cache.add(&folder).is_ok()
+                    && trust::check_own(&folder).is_ok()
+                    && cache.add_unchecked(&folder).is_ok()
             });
         }
         cache

@@ -20,11 +20,14 @@ fn own_map() -> &'static str {
     MAP.get_or_init(|| std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default())
 }
 
+fn hides_root(map: &str) -> bool {
+    !map.is_empty() && !map.lines().any(|line| line.split_whitespace().nth(1) == Some("0"))
+}
+
 /// Why someone other than root and this user could change the file, if they could.
 pub fn weakness(stat: &Stat) -> Option<String> {
     // In a user namespace that does not map the host's root, root's files look like nobody's.
-    let ours =
-        |id, own| id == 0 || id == own || (id == OVERFLOW_ID && host_uid() != geteuid().as_raw());
+    let ours = |id, own| id == 0 || id == own || (id == OVERFLOW_ID && hides_root(own_map()));
     if !ours(stat.st_uid, geteuid().as_raw()) {
         Some(format!("is owned by user {}", stat.st_uid))
     } else if stat.st_mode & 0o002 != 0 {
@@ -39,6 +42,25 @@ pub fn weakness(stat: &Stat) -> Option<String> {
 /// Checks a file and every folder above it, both as written and with links resolved.
 pub fn check(path: &Path) -> Result<()> {
     check_steps(path, false)
+}
+
+/// Like [`check`], for a folder that another user could have made first. In a user namespace that
+/// user looks like root, so only this user's own will do.
+pub fn check_own(path: &Path) -> Result<()> {
+    let is_own = |stat: &Stat| stat.st_uid == geteuid().as_raw();
+    let is_private = rustix::fs::lstat(path).is_ok_and(|link| is_own(&link))
+        && rustix::fs::stat(path)
+            .is_ok_and(|folder| is_own(&folder) && folder.st_mode & 0o022 == 0);
+    check(path)?;
+    crate::ensure!(
+        is_private,
+        Error::NotTrusted {
+            path: path.into(),
+            step: path.display().to_string(),
+            weakness: "is not this user's alone".into()
+        }
+    );
+    Ok(())
 }
 
 /// Like [`check`], for a folder in which only one file matters, so that a sticky one will do.
@@ -72,4 +94,25 @@ fn check_steps(path: &Path, may_be_sticky: bool) -> Result<()> {
 /// [`check`], for root only: other users may take orders from whom they like.
 pub fn check_if_root(path: &Path) -> Result<()> {
     if geteuid().is_root() && host_uid() == 0 { check(path) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    #[test]
+    fn root_is_hidden_also_where_the_user_keeps_their_id() {
+        let maps = ["1000 1000 1", "0 1000 1\n1 100000 65536", "0 0 4294967295", ""];
+        assert_eq!(maps.map(super::hides_root), [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_folder_that_a_group_can_write_is_not_the_users_own() {
+        let folder = tempfile::tempdir().unwrap();
+        let with_mode = |mode| {
+            std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(mode)).unwrap();
+            super::check_own(folder.path()).is_ok()
+        };
+        assert_eq!([0o755, 0o775].map(with_mode), [true, false]);
+    }
 }

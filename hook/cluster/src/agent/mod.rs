@@ -108,6 +108,21 @@ impl Agent {
         }
     }
 
+    /// Without the site's waivers and compat packages, the hook would refuse what can run. The last
+    /// agent serves the node meanwhile, since this one is not ready.
+    async fn fetch_first(&self) {
+        if self.release.is_whole(&self.arguments) {
+            // A registry that hangs must not keep the hook away.
+            _ = tokio::time::timeout(Duration::from_secs(120), self.fetch()).await;
+        }
+        let mut pause = Duration::ZERO;
+        while !self.release.is_whole(&self.arguments) {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
+            self.fetch().await;
+        }
+    }
+
     async fn keep_fetching(&self) {
         loop {
             tokio::time::sleep(Duration::from_secs(self.arguments.bundle_interval)).await;
@@ -130,9 +145,13 @@ impl Agent {
             wrapper::remove(&self.release).await?;
             return nri::run(self, &socket).await;
         }
-        wrapper::install(&self.release, node, self.arguments.restart_command.as_deref()).await?;
-        ATTACHED.set(1);
-        std::future::pending().await
+        // The GPU operator writes NVIDIA's configuration anew whenever its toolkit starts.
+        loop {
+            wrapper::install(&self.release, node, self.arguments.restart_command.as_deref())
+                .await?;
+            ATTACHED.set(1);
+            tokio::time::sleep(Duration::from_secs(60)).await;
+        }
     }
 
     /// Whether no other agent is coming to this node.
@@ -159,8 +178,8 @@ pub async fn run(client: kube::Client, arguments: Arguments) -> Result<()> {
     let release = Release::install(host, &arguments, &node).await?;
     let agent = Arc::new(Agent { client, arguments, release });
     let work = async {
-        // Before the first verdict, which they may change. A registry that hangs must not keep the hook away.
-        _ = tokio::time::timeout(Duration::from_secs(120), agent.fetch()).await;
+        agent.fetch_first().await;
+        agent.release.make_current()?;
         tokio::select! {
             result = agent.attach(&node) => result,
             () = agent.keep_fetching() => Ok(()),

@@ -30,6 +30,7 @@ pub struct Effective {
     pub checks_declarations: bool,
     pub log: PathBuf,
     pulls_bundles: bool,
+    bundle: Option<PathBuf>,
 }
 
 pub struct Release {
@@ -132,12 +133,32 @@ impl Release {
         let release = Self { host, home, folder, effective: Mutex::default() };
         release.describe_node(node)?;
         // Whatever is wrong shows now, while the last agent still serves the node.
-        release.refresh().await?;
-        std::fs::File::open(&place)?.set_modified(std::time::SystemTime::now())?;
-        files::replace_link(&here.join("current"), &Path::new("releases").join(&name[..16]))?;
-        prune(&releases, KEPT_RELEASES);
-        tracing::info!("installed {}", release.folder.display());
+        if release.refresh().await.is_err() {
+            // The chart's values may build on a bundle that the node does not have yet.
+            _ = release.host.run(&release.cudagate(&["site", "pull", "--quiet"])).await;
+            release.refresh().await?;
+        }
         Ok(release)
+    }
+
+    /// Whether the node has the bundle and the compat packages that the chart names.
+    pub fn is_whole(&self, arguments: &Arguments) -> bool {
+        let Effective { pulls_bundles, bundle, .. } = self.effective();
+        (!pulls_bundles || bundle.is_some())
+            && compat_store(arguments)
+                .is_none_or(|store| self.host.path(&store.join(".done")).exists())
+    }
+
+    /// The release that was in service outlives those that never got so far.
+    pub fn make_current(&self) -> Result<()> {
+        let touch =
+            |path: &Path| std::fs::File::open(path)?.set_modified(std::time::SystemTime::now());
+        _ = touch(&self.state("current"));
+        touch(&self.host.path(&self.folder))?;
+        files::replace_link(&self.state("current"), self.folder.strip_prefix(&self.home)?)?;
+        prune(&self.state("releases"), KEPT_RELEASES);
+        tracing::info!("installed {}", self.folder.display());
+        Ok(())
     }
 
     /// A file of the agent's own on the node, as this container reaches it.

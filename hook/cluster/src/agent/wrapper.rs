@@ -14,7 +14,7 @@ pub async fn install(release: &Release, node: &Node, restart_command: Option<&st
     let engine = named.filter(|name| matches!(*name, "cri-o" | "docker")).unwrap_or("containerd");
     std::fs::write(release.state(INSTALLED), engine)?;
     let said = release.host.run(&release.cudagate(&["install", "--engine", engine])).await?;
-    tracing::info!("{}", String::from_utf8_lossy(&said));
+    tracing::debug!("{}", String::from_utf8_lossy(&said));
     // A later release changes only the script that the engine already names.
     if let Some(command) =
         restart_command.filter(|_| engine == "containerd" && !release.state(RESTARTED).exists())

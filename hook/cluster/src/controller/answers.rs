@@ -67,16 +67,22 @@ impl Answers {
     }
 
     async fn judge(&self, workload: &Workload) -> Arc<Answer> {
-        let view = self
-            .view
-            .clone()
-            .wait_for(|view| view.classes.is_some())
-            .await
-            .map(|view| view.clone());
-        let Ok(View { rules, classes: Some(classes), version }) = view else {
-            return Arc::default();
+        let (answer, version) = loop {
+            let view = self
+                .view
+                .clone()
+                .wait_for(|view| view.classes.is_some())
+                .await
+                .map(|view| view.clone());
+            let Ok(View { rules, classes: Some(classes), version }) = view else {
+                return Arc::default();
+            };
+            let answer = self.judge.answer(workload, &classes, &rules, false).await;
+            // Reading an image can take minutes, in which a waiver or a node may have come.
+            if version == self.view.borrow().version {
+                break (Arc::new(answer), version);
+            }
         };
-        let answer = Arc::new(self.judge.answer(workload, &classes, &rules, false).await);
         self.pending.lock().pop(workload);
         let (mut all, made) = (self.kept.lock(), Instant::now());
         match all.peek_mut(workload) {

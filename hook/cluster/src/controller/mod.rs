@@ -69,7 +69,8 @@ async fn follow_nodes(client: kube::Client, options: &Options, view: &watch::Sen
 /// Runs the `cudagate` beside this program, as a node does, and loads what that leaves.
 async fn load_rules(options: &Options) -> Result<Rules> {
     let (file, scratch) = (ConfigFile(options.config.clone()), options.scratch.clone());
-    if file.load_to_judge()?.site.from.is_some() {
+    // The chart's values may not load until the bundle is there.
+    if !file.load_to_judge().is_ok_and(|config| config.site.from.is_none()) {
         let mut pull =
             tokio::process::Command::new(std::env::current_exe()?.with_file_name("cudagate"));
         if !pull.args(file.arguments()?).args(["site", "pull", "--quiet"]).status().await?.success()
@@ -77,14 +78,21 @@ async fn load_rules(options: &Options) -> Result<Rules> {
             tracing::warn!("the site bundle stays as it is");
         }
     }
-    tokio::task::spawn_blocking(move || Rules::load(&file, scratch.as_deref())).await?
+    let rules =
+        tokio::task::spawn_blocking(move || Rules::load(&file, scratch.as_deref())).await??;
+    let config = &rules.site.config;
+    anyhow::ensure!(
+        config.site.from.is_none() || config.bundle.is_some(),
+        "no pod is judged without the site's bundle"
+    );
+    Ok(rules)
 }
 
 async fn follow_bundle(options: &Options, interval: Duration, view: &watch::Sender<View>) {
     loop {
         tokio::time::sleep(interval).await;
         match load_rules(options).await {
-            Ok(rules) if rules.site.config.digest != view.borrow().rules.site.config.digest => {
+            Ok(rules) if rules.identity() != view.borrow().rules.identity() => {
                 view.send_modify(|view| {
                     (view.rules, view.version) = (rules.into(), view.version + 1)
                 });

@@ -58,10 +58,11 @@ async fn admit(
         response.warnings = report.map(|(_, message)| vec![message]);
         return Ok((response, Admitted::Audited));
     }
-    if controller.denies {
+    // Anyone may call this, and name any namespace. Only a pod that exists makes the controller read one.
+    if controller.denies && !workload.is_private() {
         answer = tokio::time::timeout(WAIT_TO_DENY, answers.get(&workload)).await.ok();
-// Behind the gate the pod has a UID, and can be told why it was not judged.
-answer.take_if(|answer| !answer.errors.is_empty() && !answer.is_nowhere);
+        // Behind the gate the pod has a UID, and can be told why it was not judged.
+        answer.take_if(|answer| !answer.errors.is_empty() && !answer.is_nowhere);
     }
     let (patch, admitted) = match answer {
         Some(answer) if answer.is_nowhere && controller.denies => {

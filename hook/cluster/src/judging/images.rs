@@ -52,7 +52,7 @@ pub struct Images {
     options: Options,
     looks: Recent<Request, Arc<Mutex<LastLook>>>,
     /// Each image that is being read takes tens of megabytes.
-    readers: Semaphore,
+    readers: Arc<Semaphore>,
 }
 
 #[derive(serde::Deserialize)]
@@ -63,7 +63,7 @@ struct DockerConfig {
 impl Images {
     pub fn new(client: kube::Client, options: Options) -> Self {
         LazyLock::force(&INDEXES);
-        Self { client, options, looks: Recent::default(), readers: Semaphore::new(2) }
+        Self { client, options, looks: Recent::default(), readers: Semaphore::new(2).into() }
     }
 
     pub async fn find(
@@ -169,8 +169,8 @@ impl Images {
             first.or_else(|error| tries.find_map(Result::ok).ok_or(error))
         })
         .await??;
-        let _turn = self.readers.acquire().await?;
-        spawn_blocking(move || index(&remote, &reference, platform, &cache)).await?
+        let readers = self.readers.clone();
+        spawn_blocking(move || index(&remote, &reference, platform, &cache, &readers)).await?
     }
 }
 
@@ -185,10 +185,14 @@ fn index(
     reference: &Reference,
     platform: &'static Platform,
     cache: &Cache,
+    readers: &Semaphore,
 ) -> Result<Image> {
     let manifests = remote.digests();
     let entry = |scope: &str| {
-        format!("{PRIVATE}-index/{}", cache.name_for(&format!("{scope} {:?}", manifests.last())))
+        format!(
+            "{PRIVATE}-index/{}",
+            cache.name_for(&format!("{scope} {} {:?}", platform.oci_name, manifests.last()))
+        )
     };
     // An attached index is its author's word, and so holds only for its own repository.
     let registry = reference.registry();
@@ -205,6 +209,7 @@ fn index(
     {
         return Ok(image(entry));
     }
+    let _turn = tokio::runtime::Handle::current().block_on(readers.acquire())?;
     let (entry, snapshot) = match remote.attached() {
         Ok(Some(snapshot)) => (&attached, snapshot),
         _ => (&read, remote.read(&Indexer { cache, platform, scope: registry })?),

@@ -63,8 +63,6 @@ pub struct Refusal {
     pub nodes: String,
     pub container: String,
     pub why: String,
-    /// False if the launch leads onto a volume, which only the node can read.
-    pub is_certain: bool,
 }
 
 impl std::fmt::Display for Refusal {
@@ -94,18 +92,23 @@ impl Answer {
         Vec::from_iter(reasons).join("; ")
     }
 
-    /// A refusal that the node might not make never leaves a pod with nowhere to go.
-    fn settle(mut self, classes: &Classes) -> Self {
-        let leaves_none = |answer: &Self| {
-            !classes.has_unknown
-                && !classes.probes.is_empty()
-                && answer.classes().len() == classes.probes.len()
-        };
-        if leaves_none(&self) {
-            self.refusals.retain(|refusal| refusal.is_certain);
-        }
-        Self { is_nowhere: leaves_none(&self), ..self }
+    fn settle(self, classes: &Classes) -> Self {
+        let is_nowhere = !classes.has_unknown
+            && !classes.probes.is_empty()
+            && self.classes().len() == classes.probes.len();
+        Self { is_nowhere, ..self }
     }
+}
+
+fn is_for_other_cpu(error: &anyhow::Error) -> bool {
+    use cudagate_image::Error::{NoSuchPlatform, OtherCpu};
+    error.chain().any(|cause| {
+        let of_image = match cause.downcast_ref() {
+            Some(cudagate_registry::Error::Image(inner)) => Some(inner),
+            _ => cause.downcast_ref(),
+        };
+        matches!(of_image, Some(NoSuchPlatform { .. } | OtherCpu { .. }))
+    })
 }
 
 pub struct Judge {
@@ -147,6 +150,16 @@ impl Judge {
                 };
                 match judge().await {
                     Ok(refusals) => answer.refusals.extend(refusals),
+                    Err(error) if is_for_other_cpu(&error) => {
+                        answer.refusals.extend(classes.with_cpu(platform).into_iter().map(
+                            |(class, node)| Refusal {
+                                class,
+                                nodes: node.summary(),
+                                container: container.name().into(),
+                                why: format!("for another CPU: {error:#}"),
+                            },
+                        ));
+                    }
                     Err(error) => answer.errors.push(format!("{}: {error:#}", container.image)),
                 }
             }

@@ -35,6 +35,11 @@ impl Rules {
         Ok(Self { policies: site.policies()?, site })
     }
 
+    /// A bundle can change a module and no line of the configuration.
+    pub fn identity(&self) -> String {
+        format!("{:?}{:?}", self.site.config.digest, self.site.config.bundle)
+    }
+
     /// Why no GPU of the node's would do, since the device plugin may hand out any.
     fn refusal(&self, subject: &Subject, node: &Node) -> Option<String> {
         let kinds = node
@@ -89,7 +94,7 @@ impl Verdicts {
     ) -> Result<Vec<Refusal>> {
         // Waivers run out at midnight.
         let today = jiff::Timestamp::now().as_second() / 86400;
-        let subject = format!("{image:?}{launch:?}{:?}{today}", rules.site.config.digest);
+        let subject = format!("{image:?}{launch:?}{}{today}", rules.identity());
         let subject = cudagate_judge::wasm::digest(subject.as_bytes());
         let key = move |class: &str, node: &Node| {
             format!("{subject} {class} {:?}", node.host.described.then_some(&node.host.driver))
@@ -133,13 +138,13 @@ impl Verdicts {
                         )?)
                     }
                 };
-                let (container, is_certain) = (launch.name.clone(), *is_certain);
-                let refusal = rules.refusal(subject, &node).map(|why| Refusal {
+                // An exclusion lasts as long as the pod, so none rests on a refusal that the node might not make.
+                let why = is_certain.then(|| rules.refusal(subject, &node)).flatten();
+                let refusal = why.map(|why| Refusal {
                     class,
                     nodes: node.summary(),
-                    container,
+                    container: launch.name.clone(),
                     why,
-                    is_certain,
                 });
                 verdicts.known.lock().put(key, refusal.clone());
                 refusals.extend(refusal);

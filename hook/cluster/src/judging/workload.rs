@@ -70,6 +70,15 @@ pub struct Launch {
 }
 
 impl Workload {
+    /// Whether judging it reads secrets or ConfigMaps of its namespace.
+    pub fn is_private(&self) -> bool {
+        let is_read = |variable: &Variable| {
+            matches!(variable, Variable::FromMap { .. } | Variable::WholeMap { .. })
+        };
+        !self.pull_secrets.is_empty()
+            || self.containers.iter().flat_map(|container| &container.variables).any(is_read)
+    }
+
     /// `None` for a pod that is none of cudagate's business.
     pub fn of(pod: &Pod, options: &Options) -> Option<Self> {
         let namespace = pod.namespace().filter(|name| !options.exempt_namespaces.contains(name))?;
@@ -97,6 +106,10 @@ impl Workload {
 }
 
 impl GpuContainer {
+    pub fn name(&self) -> &str {
+        &self.launch.name
+    }
+
     fn of(container: &api::Container, pod: &api::PodSpec) -> Self {
         let security = container.security_context.clone().unwrap_or_default();
         let added =
@@ -151,11 +164,11 @@ impl GpuContainer {
         let read = async |name: &str| {
             anyhow::Ok(maps.get_opt(name).await?.and_then(|map| map.data).unwrap_or_default())
         };
-        let mut env = BTreeMap::new();
+        let (mut env, mut room) = (BTreeMap::new(), MAX_EXPANSION);
         for variable in &self.variables {
             match variable {
                 Variable::Plain { name, value } => {
-                    _ = env.insert(name.clone(), expand(value, &env))
+                    _ = env.insert(name.clone(), expand(value, &env, &mut room)?)
                 }
                 Variable::FromMap { name, map, key } => {
                     env.extend(read(map).await?.remove(key).map(|value| (name.clone(), value)))
@@ -175,8 +188,10 @@ impl GpuContainer {
                 }
             }
         }
-        let words = |words: &[String]| words.iter().map(|word| expand(word, &env)).collect();
-        let (command, args) = (words(&self.launch.command), words(&self.launch.args));
+        let mut words = |words: &[String]| {
+            words.iter().map(|word| expand(word, &env, &mut room)).collect::<Result<_>>()
+        };
+        let (command, args) = (words(&self.launch.command)?, words(&self.launch.args)?);
         let mut annotations = workload.annotations.clone();
         annotations.retain(|name, _| config.exposes_annotation(name));
         Ok(Launch {
@@ -190,18 +205,22 @@ impl GpuContainer {
     }
 }
 
+/// Bytes, for a container. Each variable can double the last.
+const MAX_EXPANSION: usize = 1 << 20;
+
 /// Kubernetes's `$(NAME)`: an unknown name stays as it is, and `$$` is one `$`.
-fn expand(text: &str, env: &BTreeMap<String, String>) -> String {
+fn expand(text: &str, env: &BTreeMap<String, String>, room: &mut usize) -> Result<String> {
     let (mut result, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('$') {
         let named = after.strip_prefix('(').and_then(|inner| inner.split_once(')'));
         let known = named.and_then(|(name, after)| Some((env.get(name)?.as_str(), after)));
         let (value, after) = known.unwrap_or(("$", after.strip_prefix('$').unwrap_or(after)));
-        // Each variable can double the last.
-        result.extend([before, if result.len() < 1 << 16 { value } else { "" }]);
+        ensure!(value.len() <= *room, "its variables expand to more than 1 MiB");
+        *room -= value.len();
+        result.extend([before, value]);
         rest = after;
     }
-    result + rest
+    Ok(result + rest)
 }
 
 impl Launch {
@@ -240,6 +259,10 @@ mod tests {
     #[test]
     fn references_are_expanded_as_the_kubelet_does() {
         let env = [("A".into(), "1".into())].into();
-        assert_eq!(super::expand("$(A) $$(A) $(B) $A $(", &env), "1 $(A) $(B) $A $(");
+        assert_eq!(
+            super::expand("$(A) $$(A) $(B) $A $(", &env, &mut 9).unwrap(),
+            "1 $(A) $(B) $A $("
+        );
+        assert!(super::expand("$(A)$(A)", &env, &mut 1).is_err());
     }
 }

@@ -106,8 +106,8 @@ impl Blocks {
     pub fn charge(&self, work: u64) -> Result<()> {
         self.work.update(|done| done.saturating_add(work));
         ensure!(
-            self.work.get() <= MAX_WORK,
-            Error::TooLarge { what: "more than 256 GiB to unpack" }
+            self.work.get() <= self.length.saturating_mul(1024).clamp(4 << 30, MAX_WORK),
+            Error::TooLarge { what: "more than 256 GiB to unpack, or a thousand times its size" }
         );
         Ok(())
     }

@@ -126,14 +126,27 @@ impl Squashfs {
     pub fn to_layer(&self) -> Result<Layer> {
         let (mut layer, mut seen, mut weight) = (Layer::default(), HashSet::new(), 0);
         let mut pending = vec![(ImagePath::new("/"), self.0.blocks.root)];
+        let mut waiting = 0_usize;
         while let Some((path, place)) = pending.pop() {
+            waiting = waiting.saturating_sub(path.to_string().len() + 64);
             let inode = self.0.blocks.inode(place)?;
             let item = match inode.kind {
                 Kind::Folder { .. } => {
                     ensure!(seen.insert(place), damaged("a folder is in two places"));
                     // In the order of their names, which is that of their blocks.
-                    let below = self.0.blocks.listing(place)?.into_iter().flatten().rev();
-                    pending.extend(below.map(|(name, (place, _))| (path.join(name), place)));
+                    for (name, (place, _)) in
+                        self.0.blocks.listing(place)?.into_iter().flatten().rev()
+                    {
+                        let below = path.join(name);
+                        waiting += below.to_string().len() + 64;
+                        ensure!(
+                            waiting < 128 << 20,
+                            Error::TooLarge {
+                                what: "more than 128 MiB of paths in its open folders"
+                            }
+                        );
+                        pending.push((below, place));
+                    }
                     Item::Folder
                 }
                 Kind::Link(target) => Item::Link(String::from_utf8_lossy(&target).into_owned()),
@@ -152,10 +165,6 @@ impl Squashfs {
                 }
             };
             layer.add(path, item, &mut weight)?;
-            ensure!(
-                pending.len() < 1 << 20,
-                Error::TooLarge { what: "more than a million entries in its open folders" }
-            );
         }
         Ok(layer)
     }

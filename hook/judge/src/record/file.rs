@@ -90,14 +90,16 @@ fn try_append(config: &LogConfig, line: String) -> Result<()> {
             | OFlags::NONBLOCK
             | OFlags::CLOEXEC;
         let mut file = File::from(rustix::fs::open(&config.path, flags, 0o640.into())?);
-        ensure!(files::lock(&file, LOCK_TIMEOUT), Error::LogLocked);
+        // A user's home may be on a filesystem that has no locks. Only rotation needs one.
+        let is_locked = files::lock(&file, LOCK_TIMEOUT);
+        ensure!(is_locked || trust::host_uid() != 0, Error::LogLocked);
         let stat = rustix::fs::fstat(&file)?;
         ensure!(trust::weakness(&stat).is_none(), Error::LogNotTrusted);
         let opened = Identity::from(&stat);
         if !Identity::of(&config.path).is_some_and(|current| current.is_same_file(&opened)) {
             continue;
         }
-        if opened.size > 0 && opened.size + line.len() as u64 > config.max_bytes {
+        if is_locked && opened.size > 0 && opened.size + line.len() as u64 > config.max_bytes {
             rotate(config)?;
             continue;
         }

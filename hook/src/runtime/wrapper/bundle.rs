@@ -121,6 +121,13 @@ fn edit(
                 job.as_ref().filter(|_| list == GpuList::All && !node.host.gpus.is_empty())
             {
                 list = job.gpu_list(&node);
+                // CUDA numbers the container's GPUs from 0, and Slurm's list is of the node's.
+                if let GpuList::Named(uuids) = &list
+                    && job.is_bundle()
+                    && spec.env().get("CUDA_VISIBLE_DEVICES").is_some()
+                {
+                    draft.set_variable("CUDA_VISIBLE_DEVICES", &uuids.join(","))?;
+                }
             }
             handover.added = add_devices(&list, &site, &node, &spec, &mut draft)?;
             let is_sure = !node.host.gpus.is_empty() && !node.host.nvml.went_wrong();
