@@ -11,6 +11,8 @@ from samples import RUNS, compare
 starts = {"plain runc": lambda: create("runc", "plain"),
           "cudagate-runtime": lambda: create("cudagate-runtime", "asks"),
           "cudagate as a prestart hook": lambda: create("runc", "hook")}
+if os.path.exists(f"{work}/script.json"):
+    starts["cudagate-runtime, by an entry script"] = lambda: create("cudagate-runtime", "script")
 has_toolkit = os.path.exists(f"{work}/nvidia-cdi.json")
 if has_toolkit:
     starts["NVIDIA's CDI file, made beforehand"] = lambda: create("runc", "nvidia-cdi")
