@@ -36,6 +36,8 @@ pub struct Overrides {
     pub image_name: Option<String>,
     pub registry: cudagate_registry::Options,
     pub ignores_attached_index: bool,
+    /// Whether the caller is about to queue it with Slurm.
+    pub is_job: bool,
 }
 
 /// A target that has been read, and can be judged on any host with its CPU.
@@ -178,6 +180,10 @@ impl Target {
             container.process.env.set(name, value);
         }
         container.names.image = overrides.image_name.clone().or(container.names.image);
+        if overrides.is_job {
+            container.names.user = cudagate_system::user::name();
+            container.names.partition = std::env::var("SBATCH_PARTITION").ok();
+        }
         let inspected = site.inspect(&container, reader);
         in_place
             .and_then(|files| files.take_error())

@@ -58,6 +58,9 @@ for found in get("pods")["items"]:
     assert kind >= (4 if int(found["metadata"]["name"][4:]) % 2 else 6), found
 said = metrics("controller")
 print(re.search(r"(?m)^cudagate_indexes_total.*", said)[0], *re.findall(r'(?m)^cudagate_admission_seconds_(?:count.*|bucket.*le="0.01".*)', said), sep="\n")
-cuts = statistics.quantiles(list(admissions(pod("known", images[0], **ELSEWHERE))), n=100)
+# As the API server has filled it in.
+known = get("pod pod-0")
+del known["spec"]["nodeName"], known["spec"]["affinity"]
+cuts = statistics.quantiles(list(admissions(known)), n=100)
 print(f"Admission of a known image: median {cuts[49]:.2f} ms, 99th percentile {cuts[98]:.2f} ms")
 print(", ".join(f"{component} {peak(component):.1f} MB" for component in ["controller", "agent", "deadline"]), "at their peaks")

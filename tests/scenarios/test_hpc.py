@@ -195,6 +195,8 @@ class Jobs(unittest.TestCase):
         own_class = json.loads(sh("cudagate probe --json --class"))["class"]
         has(sh(user("cudagate check plain.sqsh -e 'NVIDIA_REQUIRE_CUDA=cuda>=13.0' --host fleet --slurm=constraint")), f"--constraint=cudagate-{own_class}\n")
         fails(user("cudagate check new.sif --host fleet --slurm"), "--exclude=node,old1,old2", "Fix:")
+        write(HOME / "rules.toml", "[[policy]]\nname = 'rules'\n[[policy.settings.rule]]\nname = 'ours'\nrefuse = 'Not here'\nwhen = { user = 'ann', partition = 'debug' }")
+        fails(user("SBATCH_PARTITION=debug cudagate --config rules.toml check plain.sif --host fleet --slurm"), "Not here")
 
     def test_the_admin_gathers_records_that_no_user_can_forge(self):
         sh(user(f"{GPU} cudagate exec -- apptainer run --nv plain.sif"))

@@ -42,7 +42,8 @@ pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let policies = site.policies()?;
     let choosers = policies.with_role(cudagate_judge::wasm::Role::Driver);
     let (hosts, has_every_host) = arguments.hosts.groups(&site, &policies)?;
-    let (targets, overrides) = arguments.targets.into_parts();
+    let (targets, mut overrides) = arguments.targets.into_parts();
+    overrides.is_job = arguments.outputs.slurm.is_some();
     let host_files = &arguments.hosts.host;
     if targets.len() > 1
         || host_files.len() > 1

@@ -36,7 +36,7 @@ pub struct Outputs {
     junit: Option<PathBuf>,
     /// Print only the option for sbatch that keeps a job off the hosts that cannot run it; exits 1 if none can
     #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "exclude", requires = "host", conflicts_with = "json")]
-    slurm: Option<super::sbatch::Form>,
+    pub slurm: Option<super::sbatch::Form>,
 }
 
 impl Outputs {

@@ -94,6 +94,7 @@ impl Targets {
                 ..Default::default()
             },
             ignores_attached_index: self.no_attached_index,
+            is_job: false,
         };
         (targets.collect(), overrides)
     }

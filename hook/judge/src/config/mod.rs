@@ -250,6 +250,9 @@ impl Config {
         {
             *path = folder.join(&path);
         }
+        if let Some(file) = config.site.from.as_mut().filter(|from| !from.contains("://")) {
+            *file = folder.join(&file).display().to_string();
+        }
         let mut seen = std::collections::HashSet::new();
         config.compat_store.retain(|store| seen.insert(store.clone()));
         config.node.read_file()?;
