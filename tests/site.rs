@@ -47,7 +47,7 @@ fn drop_ins_merge_in_order_and_show_where_each_value_is_from() {
 fn a_stored_bundle_of_format_1_is_taken_from_beside_the_configuration() {
     let machine = machine!("runc");
     machine.config("site.from = 'site.tgz'\nsite.keys = ['cosign.pub']");
-    sh(&format!("cp {}/* /etc/cudagate", checkout("tests/fixtures/bundle-1").display()));
+    sh(format!("cp {}/* /etc/cudagate", checkout("tests/fixtures/bundle-1").display()));
     machine.cudagate("site pull").prints(&["is in force"]);
     machine.cudagate("config show").prints(&["mode = \"audit\"", "From the bundle"]);
 }
