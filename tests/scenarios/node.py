@@ -125,7 +125,7 @@ class Image:
     """A shell, a few tools and `report` (tests/fake/report.c). For CUDA 13.2, that has PTX which only 13.2 compiles."""
 
     def __init__(self, name, cuda=None, compat=None):
-        self.name, self.root = name, WORK / "images" / name
+        self.name, self.root, self.cpu = name, WORK / "images" / name, sh("dpkg --print-architecture").strip()
         self.env = ["PATH=/usr/bin", "NVIDIA_VISIBLE_DEVICES=all"] + [f"NVIDIA_REQUIRE_CUDA=cuda>={cuda}"] * bool(cuda)
         self.command = ["report", "libcuda.so.1", "/dev/nvidia0"]
         base = WORK / "images/.base"
@@ -160,7 +160,7 @@ class Image:
             return {"mediaType": f"application/vnd.oci.image.{kind}", "digest": f"sha256:{digest}", "size": len(content)}
 
         layer = blob("layer.v1.tar", subprocess.check_output(["tar", "-C", self.root, "-c", "."]))
-        config = {"architecture": sh("dpkg --print-architecture").strip(), "os": "linux", "config": {"Env": self.env, "Cmd": self.command}}
+        config = {"architecture": self.cpu, "os": "linux", "config": {"Env": self.env, "Cmd": self.command}}
         config = blob("config.v1+json", {**config, "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]}})
         manifest = blob("manifest.v1+json", {"schemaVersion": 2, "config": config, "layers": [layer]})
         write(folder / "index.json", {"schemaVersion": 2, "manifests": [manifest]})

@@ -159,6 +159,11 @@ class Chart(unittest.TestCase):
         create(node_object("newest", other_probe("newest", R595, H200)))
         self.assertEqual(node_of("waiting"), "newest")
         sh("kubectl delete node newest older")
+        foreign = Image("foreign")
+        foreign.cpu = "riscv64"
+        create(pod("foreign", foreign.push(), **ELSEWHERE))
+        says("foreign", "CudaNoNode", "for another CPU")
+        sh("kubectl delete pod foreign")
 
     def test_08_a_tag_that_moves_is_noticed(self):
         moving = Image("moving", "14.0").push()
@@ -212,6 +217,11 @@ class Chart(unittest.TestCase):
     def test_13_a_bundle_and_a_compat_image_reach_the_node_and_the_controller(self):
         compat = Image("compat")
         sh(f"rm -r {compat.root}/*; tar -C {libraries(R595)[0]} -czf {compat.root}/cuda-compat.tar.gz .")
+        in_service = sh("readlink /opt/cudagate/current")
+        sh(f"helm upgrade cudagate packaging/helm/cudagate -n cudagate --reuse-values --set compat.image={REGISTRY}/mistyped:1")
+        until("grep -r mistyped /var/log/pods/cudagate_cudagate-agent*")
+        has(run("meanwhile", OWN), f"libcuda.so.1={R595}")
+        self.assertEqual(sh("readlink /opt/cudagate/current"), in_service)
         sign_bundle("")
         upgrade(f"""--set compat.image={compat.push()},bundle.image={REGISTRY}/site:stable,bundle.intervalSeconds=2 \\
             --set-file bundle.publicKey=cosign.pub --set controller.denyUnrunnable=true,controller.deadlineSeconds=12""")
