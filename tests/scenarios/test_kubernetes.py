@@ -159,6 +159,11 @@ class Chart(unittest.TestCase):
         create(node_object("newest", other_probe("newest", R595, H200)))
         self.assertEqual(node_of("waiting"), "newest")
         sh("kubectl delete node newest older")
+        foreign = Image("foreign")
+        foreign.cpu = "riscv64"
+        create(pod("foreign", foreign.push(), **ELSEWHERE))
+        says("foreign", "CudaNoNode", "for another CPU")
+        sh("kubectl delete pod foreign")
 
     def test_08_a_tag_that_moves_is_noticed(self):
         moving = Image("moving", "14.0").push()

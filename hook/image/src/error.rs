@@ -72,4 +72,14 @@ pub enum Error {
     SaveFailed { output: String, engine: String, name: String },
 }
 
+impl Error {
+    /// Whether the image exists, but not for the CPU that was asked for.
+    pub fn is_for_other_cpu(&self) -> bool {
+        match self {
+            Self::While { cause, .. } => cause.is_for_other_cpu(),
+            error => matches!(error, Self::OtherCpu { .. } | Self::NoSuchPlatform { .. }),
+        }
+    }
+}
+
 cudagate_system::error_context!();

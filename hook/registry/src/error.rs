@@ -49,4 +49,14 @@ pub enum Error {
     BadSignature,
 }
 
+impl Error {
+    /// See [`cudagate_image::Error::is_for_other_cpu`].
+    pub fn is_for_other_cpu(&self) -> bool {
+        match self {
+            Self::While { cause, .. } => cause.is_for_other_cpu(),
+            error => matches!(error, Self::Image(inner) if inner.is_for_other_cpu()),
+        }
+    }
+}
+
 cudagate_system::error_context!();

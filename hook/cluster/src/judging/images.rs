@@ -4,7 +4,7 @@
 //! just given for those secrets.
 
 use super::{Options, Recent, Rules, Workload};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use cudagate_formats::platform::Platform;
 use cudagate_image::archive::Indexer;
 use cudagate_image::snapshot::Snapshot;
@@ -45,7 +45,27 @@ struct Request {
     platform: &'static str,
 }
 
-type LastLook = Option<(Instant, Result<Image, String>)>;
+/// Why an image was not found, in a form that every pod that waited for it can be given.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+struct Failure {
+    message: String,
+    is_for_other_cpu: bool,
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        let is_for_other_cpu =
+            error.downcast_ref().is_some_and(cudagate_registry::Error::is_for_other_cpu);
+        Self { message: format!("{error:#}"), is_for_other_cpu }
+    }
+}
+
+pub fn is_for_other_cpu(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|failure: &Failure| failure.is_for_other_cpu)
+}
+
+type LastLook = Option<(Instant, Result<Image, Failure>)>;
 
 pub struct Images {
     client: kube::Client,
@@ -96,13 +116,10 @@ impl Images {
                 return result.clone();
             }
             let known = last.take().and_then(|(_, result)| result.ok());
-            let result = images
-                .look(&request, platform, cache, known)
-                .await
-                .map_err(|error| format!("{error:#}"));
+            let result = images.look(&request, platform, cache, known).await.map_err(Failure::from);
             last.insert((Instant::now(), result)).1.clone()
         });
-        task.await?.map_err(|error| anyhow!(error))
+        Ok(task.await??)
     }
 
     /// Those that are for this registry, as the kubelet would try them, and then none.

@@ -100,17 +100,6 @@ impl Answer {
     }
 }
 
-fn is_for_other_cpu(error: &anyhow::Error) -> bool {
-    use cudagate_image::Error::{NoSuchPlatform, OtherCpu};
-    error.chain().any(|cause| {
-        let of_image = match cause.downcast_ref() {
-            Some(cudagate_registry::Error::Image(inner)) => Some(inner),
-            _ => cause.downcast_ref(),
-        };
-        matches!(of_image, Some(NoSuchPlatform { .. } | OtherCpu { .. }))
-    })
-}
-
 pub struct Judge {
     client: kube::Client,
     images: Arc<images::Images>,
@@ -150,7 +139,7 @@ impl Judge {
                 };
                 match judge().await {
                     Ok(refusals) => answer.refusals.extend(refusals),
-                    Err(error) if is_for_other_cpu(&error) => {
+                    Err(error) if images::is_for_other_cpu(&error) => {
                         answer.refusals.extend(classes.with_cpu(platform).into_iter().map(
                             |(class, node)| Refusal {
                                 class,
