@@ -59,6 +59,34 @@ fn a_layer_is_walked_once_and_later_layers_still_count() {
 }
 
 #[test]
+fn a_folder_that_was_emptied_is_not_taken_for_one_that_was_only_touched() {
+    let _machine = machine!("objcopy");
+
+    let base = Image::new().copy(hopper_program(), "/opt/a");
+    let (emptied, touched) = (overlay("emptied", &[&base]), overlay("touched", &[&base]));
+    sh(format!("rm -r {emptied}/opt; mkdir {emptied}/opt; touch {touched}/opt"));
+    assert!(look(&emptied).0.is_empty());
+    assert_eq!(look(&touched).0, ["possible /opt/a"]);
+}
+
+#[test]
+fn a_library_folder_is_listed_once_and_a_new_driver_file_there_is_still_found() {
+    let _machine = machine!();
+
+    let base = Image::new().copy(R535.compat(), "/opt/old");
+    let look = |root: &str| {
+        let ran = try_sh(check(&format!("-e LD_LIBRARY_PATH=/opt/old --rootfs {root} -- sh")));
+        let files = ran.json()["input"]["image"]["driver_files"].to_string();
+        (files.contains("libcuda.so"), files.contains("libnvcuvid"), ran.err.contains("listing/"))
+    };
+    assert_eq!(look(&overlay("first", &[&base])), (true, false, true));
+    assert_eq!(look(&overlay("second", &[&base])), (true, false, false));
+    let changed = overlay("changed", &[&base]);
+    sh(format!("touch {changed}/opt/old/libnvcuvid.so.1"));
+    assert_eq!(look(&changed), (true, true, true));
+}
+
+#[test]
 fn what_is_mounted_inside_a_layer_is_not_walked() {
     let _machine = machine!("objcopy");
 

@@ -5,6 +5,7 @@ mod harness;
 mod allotment;
 mod apply;
 mod authoring;
+mod cached;
 mod check;
 mod compat;
 mod drop_in;
@@ -21,7 +22,6 @@ mod log;
 mod parsers;
 mod policies;
 mod probe;
-
 mod registry;
 mod sandbox;
 mod site;

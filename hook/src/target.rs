@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use cudagate_formats::ImagePath;
 use cudagate_formats::platform::Platform;
 use cudagate_formats::text;
-use cudagate_image::snapshot::{Header, Snapshot};
+use cudagate_image::snapshot::{Header, IndexFile, Snapshot};
 use cudagate_image::squashfs::{self, Squashfs};
 use cudagate_image::tree::LiveTree;
 use cudagate_image::{Process, archive, start_files};
@@ -18,7 +18,9 @@ use std::rc::Rc;
 pub enum Target {
     Rootfs(PathBuf),
     Bundle(PathBuf),
-    /// An archive, a layout, an index, or a name in a registry or an engine's store.
+    /// What `cudagate index` wrote.
+    Index(PathBuf),
+    /// An archive, a layout, or a name in a registry or an engine's store.
     Image(String),
     /// A program on this machine.
     Program(PathBuf),
@@ -92,6 +94,8 @@ impl Target {
             && (start == *b"\x7fELF" || start.starts_with(b"#!"))
         {
             Self::Program(path.into())
+        } else if IndexFile::is_one(path) {
+            Self::Index(path.into())
         } else if ["pyvenv.cfg", "conda-meta"].iter().any(|name| path.join(name).exists()) {
             Self::Program(path.join("bin/python"))
         } else {
@@ -101,7 +105,7 @@ impl Target {
 
     pub fn name(&self) -> String {
         match self {
-            Self::Rootfs(path) | Self::Bundle(path) | Self::Program(path) => {
+            Self::Rootfs(path) | Self::Bundle(path) | Self::Program(path) | Self::Index(path) => {
                 path.display().to_string()
             }
             Self::Image(name) => name.clone(),
@@ -115,7 +119,7 @@ impl Target {
         overrides: &Overrides,
     ) -> Result<Opened> {
         let (mut container, mut entry_point) = (Container::default(), Vec::new());
-        let (mut user, mut in_place) = (None, None);
+        let (mut header, mut in_place) = (None, None);
         let reader = match self {
             Self::Rootfs(path) => site.reader(Rc::new(LiveTree::open(path)?), platform),
             Self::Bundle(path) => {
@@ -139,28 +143,38 @@ impl Target {
                     .push(Volume { destination: ImagePath::new("/"), kind: VolumeKind::Bind });
                 site.reader(Rc::new(LiveTree::open(Path::new("/"))?), platform)
             }
-            Self::Image(name) => {
-                let (header, reader) = if squashfs::is_one(Path::new(name)) {
-                    let files = in_place.insert(
-                        Squashfs::open(Path::new(name), platform).with_context(|| name.clone())?,
-                    );
-                    let reader = site.reader(Rc::new(files.clone()), platform);
-                    let name = Some(std::fs::canonicalize(name)?.display().to_string());
-                    (
-                        Header { name, config: start_files::config(&reader), ..Header::default() },
-                        reader,
-                    )
-                } else {
-                    let Snapshot { header, tree } = snapshot(site, name, platform, overrides)?.0;
-                    (header, site.reader(Rc::new(tree), platform))
-                };
-                entry_point = header.config.entrypoint().clone().unwrap_or_default();
-                (container, user) = (Container::of_image(&header), header.config.user().clone());
+            Self::Index(path) => {
+                let index =
+                    IndexFile::open(path, platform, &site.cache).with_context(|| self.name())?;
+                header = Some(index.header.clone());
+                site.reader(Rc::new(index), platform)
+            }
+            Self::Image(name) if squashfs::is_one(Path::new(name)) => {
+                let files =
+                    Squashfs::open(Path::new(name), platform).with_context(|| name.clone())?;
+                let reader = site.reader(Rc::new(in_place.insert(files).clone()), platform);
+                let name = Some(std::fs::canonicalize(name)?.display().to_string());
+                header = Some(Header {
+                    name,
+                    config: start_files::config(&reader),
+                    ..Header::default()
+                });
                 reader
             }
+            Self::Image(name) => {
+                let snapshot = snapshot(site, name, platform, overrides)?.0;
+                header = Some(snapshot.header);
+                site.reader(Rc::new(snapshot.tree), platform)
+            }
         };
-        if let Some(user) = overrides.user.clone().or(user) {
-            let id = cudagate_image::user_id(&reader.root, &user);
+        if let Some(header) = &header {
+            entry_point = header.config.entrypoint().clone().unwrap_or_default();
+            container = Container::of_image(header);
+        }
+        if let Some(user) = overrides.user.clone().or_else(|| header?.config.user().clone()) {
+            let id = reader.by_digest(&format!("user {user}"), || {
+                Ok(cudagate_image::user_id(&reader.root, &user))
+            })?;
             container.process.uid = id.ok_or_else(|| {
                 anyhow::anyhow!("{}: its /etc/passwd has no user `{user}`", self.name())
             })?;
@@ -184,13 +198,12 @@ impl Target {
             container.names.user = cudagate_system::user::name();
             container.names.partition = std::env::var("SBATCH_PARTITION").ok();
         }
-        let inspected = site.inspect(&container, reader);
+        let subject = site.subject(&container, reader);
         in_place
             .and_then(|files| files.take_error())
             .map_or(Ok(()), Err)
             .with_context(|| self.name())?;
-        let (subject, _) = inspected?;
-        Ok(Opened { subject, container })
+        Ok(Opened { subject: subject?, container })
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::driver::{self, DriverName};
 use crate::loader::Loader;
 use crate::study::{Question, Study};
+use crate::tree::Layers;
 use crate::{Error, Process, Reader, launch};
 use cudagate_formats::ImagePath;
 use cudagate_sdk::Image;
@@ -26,6 +27,16 @@ pub struct ImageFacts {
     pub mounts: Vec<ImagePath>,
 }
 
+/// The facts without the handles, which lets those of an index come from the cache.
+pub fn facts(
+    reader: &Rc<Reader>,
+    process: &Process,
+    mounts: &[ImagePath],
+) -> Result<ImageFacts, Error> {
+    let make = || inspect(reader.clone(), process, mounts).map(|inspection| inspection.facts);
+    reader.by_digest(&format!("facts {process:?} {mounts:?}"), make)
+}
+
 pub fn inspect(
     reader: Rc<Reader>,
     process: &Process,
@@ -41,15 +52,19 @@ pub fn inspect(
         None => (process, launch.shell.as_ref().or(launch.runs.first().map(|run| &run.executable))),
     };
     let loader = Loader::new(reader.clone(), process, executable.cloned());
-    let question = Question { loader: &loader, launch: &launch, process, mounts: &mounts };
-    let Study { mut image, homes, searched, .. } = question.answer()?;
+    let layers = root.tree.layers();
+    let layers_digest = layers.as_ref().and_then(Layers::digest);
+    let layers_digest = layers_digest.as_deref();
+    let question =
+        Question { loader: &loader, launch: &launch, process, mounts: &mounts, layers_digest };
+    let Study { mut image, homes, searched, .. } = question.answer(layers)?;
 
     // However much the rest took, the driver's files must be found, or they could not be covered.
     root.budget.renew();
     let searched: Vec<_> = searched.iter().map(ToString::to_string).collect();
     loader.note_search_path(searched.iter().map(String::as_str));
     launch.library_paths.iter().for_each(|list| loader.note_search_path(list.split(':')));
-    let driver_names = driver::names(&loader, process, &homes, &mounts);
+    let driver_names = driver::names(&loader, process, &homes, &mounts, layers_digest);
     if root.budget.is_spent() {
         reader.gap("the budget for finding driver libraries ran out".into());
     }

@@ -29,7 +29,7 @@ pub mod tree;
 pub use budget::Limits;
 
 pub use error::Error;
-pub use inspect::{ImageFacts, Inspection, inspect};
+pub use inspect::{ImageFacts, Inspection, facts, inspect};
 pub use process::{Process, user_id};
 pub use reader::Reader;
 pub use root::{Folder, Found, ImageFile, ImageRoot, Miss};

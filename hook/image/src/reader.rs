@@ -6,7 +6,7 @@ use crate::tree::Contents;
 use cudagate_formats::elf::{self, Content, ToolkitSymbols};
 use cudagate_formats::platform::Platform;
 use cudagate_sdk::GpuCode;
-use cudagate_system::cache::Cache;
+use cudagate_system::cache::{Cache, PRIVATE};
 use cudagate_system::files::Identity;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -148,6 +148,19 @@ impl Reader {
             self.cache.store(name, &value);
         }
         Ok(value)
+    }
+
+    /// What `make` gives, through the cache if the tree has a digest. `key` must name all else
+    /// that it depends on.
+    pub fn by_digest<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &str,
+        make: impl FnOnce() -> Result<T, crate::Error>,
+    ) -> Result<T, crate::Error> {
+        let Some(digest) = self.root.tree.digest() else { return make() };
+        let key = format!("{digest} {:?} {key}", self.root.budget.limits);
+        let name = self.entry_name(&format!("{PRIVATE}-facts"), &key);
+        self.shared(&name, |_| true, || make().map(|value| (value, self.root.check().is_ok())))
     }
 
     /// Stores what has been read, for later starts. Dropping the reader does so too.

@@ -2,7 +2,7 @@
 //! for roots whose layers are known.
 
 use crate::components::{self, Started};
-use crate::index::{self, Index};
+use crate::index::Index;
 use crate::launch::{INTERPRETERS, Launch};
 use crate::loader::{Hit, Loader};
 use crate::packages::Packages;
@@ -31,13 +31,14 @@ pub struct Question<'a> {
     /// That of the primary run, or else the container's.
     pub process: &'a Process,
     pub mounts: &'a [ImagePath],
+    /// See [`Layers::digest`].
+    pub layers_digest: Option<&'a str>,
 }
 
 impl Question<'_> {
-    pub fn answer(&self) -> Result<Study, Error> {
+    pub fn answer(&self, mut layers: Option<Layers>) -> Result<Study, Error> {
         let reader = &self.loader.reader;
-        let mut layers = reader.root.tree.layers();
-        let Some(key) = layers.as_ref().and_then(|layers| self.key(layers)) else {
+        let Some(key) = self.key() else {
             return self.study(layers.as_mut());
         };
         let holds = |study: &Study| study.traces.iter().all(|trace| reader.root.still_shows(trace));
@@ -51,12 +52,11 @@ impl Question<'_> {
     }
 
     /// All that a study depends on, apart from what is on volumes.
-    fn key(&self, layers: &Layers) -> Option<String> {
-        let Self { launch, mounts, .. } = self;
-        let identities: Vec<_> = layers.fixed.iter().map(|(identity, _)| identity).collect();
+    fn key(&self) -> Option<String> {
+        let (Self { launch, mounts, .. }, layers) = (self, self.layers_digest?);
         let shell = launch.shell.as_ref().map(|file| &file.path);
         let mut key = format!(
-            "{identities:?}{mounts:?}{:?}{shell:?}{:?}",
+            "{layers}{mounts:?}{:?}{shell:?}{:?}",
             launch.open, self.loader.reader.root.budget.limits
         );
         for run in &launch.runs {
@@ -76,9 +76,6 @@ impl Question<'_> {
             let libraries: Vec<_> =
                 process.args.iter().filter(|word| word.contains(".so")).collect();
             write!(key, "{variables:?}{libraries:?}{:?}{}", process.cwd, process.uid).ok()?;
-        }
-        for tree in &layers.own {
-            key += &index::describe_own_layer(&**tree)?;
         }
         Some(key)
     }

@@ -1,7 +1,7 @@
 //! A configuration, with the cache and the policies that it names.
 
 use crate::config::toolkit::ToolkitConfig;
-use crate::config::{Capabilities, Config, Mode, PolicyConfig};
+use crate::config::{Capabilities, Config, Mode, Origin, PolicyConfig};
 use crate::error::Result;
 use crate::plan::PolicySet;
 use crate::wasm::{self, Policy, Sandbox};
@@ -82,13 +82,25 @@ impl Site {
         Node { toolkit, hostname, labels: self.config.node.labels.clone(), ..node }
     }
 
-    pub fn sandbox(&self) -> Result<Sandbox> {
+    pub fn sandbox(&self) -> Sandbox {
         Sandbox::new(self.cache.clone(), self.budgets.fuel)
     }
 
     pub fn policies(&self) -> Result<PolicySet> {
-        let sandbox = self.sandbox()?;
+        let sandbox = self.sandbox();
         PolicySet::load(&self.config.policies, |config| self.load_policy(&sandbox, config))
+    }
+
+    /// The same policies, of which the bundled ones keep their decisions in the cache.
+    pub fn cached_policies(&self) -> Result<PolicySet> {
+        let sandbox = self.sandbox();
+        PolicySet::load(&self.config.policies, |config| match config.origin {
+            Origin::Bundled(bundled) if !self.config.is_untrusted => {
+                let policy = Policy::cached(&sandbox, bundled, config)?;
+                self.config.check_visible(config, &policy.settings.wants).map(|()| policy)
+            }
+            _ => self.load_policy(&sandbox, config),
+        })
     }
 
     pub fn load_policy(&self, sandbox: &Sandbox, config: &PolicyConfig) -> Result<Policy> {
@@ -115,6 +127,12 @@ impl Site {
 
     pub fn reader(&self, tree: Rc<dyn Tree>, platform: &'static Platform) -> Rc<Reader> {
         Reader::new(ImageRoot::new(tree, self.budgets.image), platform, self.cache.clone())
+    }
+
+    /// What [`inspect`](Self::inspect) gives first, for a caller that applies nothing.
+    pub fn subject(&self, container: &Container, reader: Rc<Reader>) -> Result<Subject> {
+        let facts = cudagate_image::facts(&reader, &container.process, &container.binds())?;
+        Ok(Subject::new(&self.config, container, facts, reader))
     }
 
     pub fn inspect(

@@ -183,7 +183,7 @@ pub fn add(file: &ConfigFile, module: &Path, options: &Options) -> Result<(Strin
         .find(|policy| policy.name == name)
         .expect("its table was just written");
     Policy::open(
-        &site.sandbox()?,
+        &site.sandbox(),
         &Origin::File { path: module.to_owned(), sha256: Some(digest.clone()) },
     )?
     .configure(&entry.settings)?;

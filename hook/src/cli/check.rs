@@ -39,17 +39,18 @@ struct Report<'a> {
 
 pub fn run(config: &ConfigFile, arguments: Arguments) -> Result<Exit> {
     let site = Site::new(config.load_to_judge()?);
-    let policies = site.policies()?;
-    let choosers = policies.with_role(cudagate_judge::wasm::Role::Driver);
-    let (hosts, has_every_host) = arguments.hosts.groups(&site, &policies)?;
     let (targets, mut overrides) = arguments.targets.into_parts();
     overrides.is_job = arguments.outputs.slurm.is_some();
     let host_files = &arguments.hosts.host;
-    if targets.len() > 1
+    let is_table = targets.len() > 1
         || host_files.len() > 1
         || host_files.iter().any(|path| path.is_dir())
-        || arguments.outputs.needs_table()
-    {
+        || arguments.outputs.needs_table();
+    // A fleet's decisions would push those of this node's starts out of the cache.
+    let policies = if is_table { site.policies() } else { site.cached_policies() }?;
+    let choosers = policies.with_role(cudagate_judge::wasm::Role::Driver);
+    let (hosts, has_every_host) = arguments.hosts.groups(&site, &policies)?;
+    if is_table {
         let fleet =
             matrix::Fleet { site: &site, policies: &policies, choosers: &choosers, hosts: &hosts };
         let exit = fleet.run(&targets, &overrides, &arguments.outputs)?;

@@ -13,6 +13,9 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::Write;
 use std::path::PathBuf;
 
+/// As much as the main thread has, for which the limits on following a launch are set.
+const STACK: usize = 8 << 20;
+
 pub struct Fleet<'a> {
     pub site: &'a Site,
     pub policies: &'a PolicySet,
@@ -95,10 +98,7 @@ impl Fleet<'_> {
             .hosts
             .iter()
             .map(|group| Column { names: &group.names, description: group.node.summary() });
-        let matrix = Matrix {
-            hosts: hosts.collect(),
-            images: targets.iter().map(|target| self.row(target, overrides)).collect(),
-        };
+        let matrix = Matrix { hosts: hosts.collect(), images: self.rows(targets, overrides)? };
         if let Some(form) = outputs.slurm {
             return super::sbatch::print(form, self, &matrix);
         }
@@ -121,6 +121,32 @@ impl Fleet<'_> {
             Exit::Malfunction
         } else {
             Exit::unless(refused)
+        })
+    }
+
+    /// Indexes are judged side by side. Other targets go one at a time, since each can take
+    /// gigabytes of network and of `$TMPDIR`.
+    fn rows(&self, targets: &[Target], overrides: &Overrides) -> Result<Vec<Row>> {
+        let rows = |targets: &[Target]| -> Vec<Row> {
+            targets.iter().map(|target| self.row(target, overrides)).collect()
+        };
+        if targets.len() == 1 || !targets.iter().all(|target| matches!(target, Target::Index(_))) {
+            return Ok(rows(targets));
+        }
+        let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        std::thread::scope(|scope| {
+            let start = |share| {
+                std::thread::Builder::new()
+                    .stack_size(STACK)
+                    .spawn_scoped(scope, move || rows(share))
+            };
+            let shares = targets.chunks(targets.len().div_ceil(threads));
+            let started: Vec<_> =
+                shares.map(start).collect::<Result<_, _>>().context("cannot start a thread")?;
+            Ok(started
+                .into_iter()
+                .flat_map(|thread| thread.join().expect("it does not panic"))
+                .collect())
         })
     }
 

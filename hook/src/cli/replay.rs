@@ -167,7 +167,7 @@ pub fn run(file: &ConfigFile, arguments: Arguments) -> Result<Exit> {
 }
 
 fn policies(site: &Site, modules: &[PathBuf]) -> Result<PolicySet> {
-    let (sandbox, mut configs) = (site.sandbox()?, site.config.policies.clone());
+    let (sandbox, mut configs) = (site.sandbox(), site.config.policies.clone());
     let mut tried = Vec::new();
     for path in modules {
         let origin = Origin::File { path: project::module(path)?, sha256: None };

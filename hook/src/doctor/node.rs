@@ -14,7 +14,7 @@ use std::rc::Rc;
 
 /// What the bundled policy for the node's health makes of a compute container that gets every GPU.
 pub fn driver(site: &Site, node: &Node) -> Result<Vec<Health>> {
-    let (mut judges, sandbox) = (Config::default().policies, site.sandbox()?);
+    let (mut judges, sandbox) = (Config::default().policies, site.sandbox());
     judges.retain(|policy| policy.role() == Some(cudagate_judge::wasm::Role::NodeHealth));
     let policies = PolicySet::load(&judges, |config| site.load_policy(&sandbox, config))?;
     let reader = site.reader(Rc::new(MemoryTree::default()), node.platform()?);

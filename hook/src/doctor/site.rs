@@ -25,7 +25,7 @@ pub fn config(file: &ConfigFile, loaded: &Result<Config>) -> Vec<Health> {
 
 /// One result for each policy that is broken, and one that names the rest.
 pub fn policies(site: &Site) -> Result<(Vec<Health>, Health)> {
-    let (sandbox, mut broken, mut working) = (site.sandbox()?, Vec::new(), Vec::new());
+    let (sandbox, mut broken, mut working) = (site.sandbox(), Vec::new(), Vec::new());
     for config in site.config.policies.iter().filter(|config| config.mode != Mode::Off) {
         let name = &config.name;
         match site

@@ -104,7 +104,7 @@ fn judge(file: &ConfigFile, tool: &dyn Tool, job: Option<&Job>) -> Result<Start>
     {
         return Ok(Start::AsItIs);
     }
-    let Decided { input, judgement, .. } = decide(&site.policies()?, &subject, &node);
+    let Decided { input, judgement, .. } = decide(&site.cached_policies()?, &subject, &node);
     clock.lap(Step::Policies);
     let (outcome, policies, micros) = (judgement.outcome, judgement.runs, clock.micros());
     let record = Record {

@@ -30,7 +30,8 @@ pub(super) fn set(site: &Site, spec: &Spec, id: Option<&str>, draft: &mut Draft)
             site.reader(std::rc::Rc::new(spec.preview()?), node.platform()?),
         )?;
         subject.input.stage = Stage::Variables;
-        let outcome = cudagate_judge::decide(&site.policies()?, &subject, &node).judgement.outcome;
+        let outcome =
+            cudagate_judge::decide(&site.cached_policies()?, &subject, &node).judgement.outcome;
         outcome.variables().try_for_each(|(_, name, value)| draft.set_variable(name, value))
     };
     if let Err(error) = attempt() {

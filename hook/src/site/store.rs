@@ -71,7 +71,7 @@ impl Store<'_> {
     fn validate(&self, folder: &Path) -> Result<()> {
         let site =
             Site::new(self.file.load_trial(Trial { bundle: Some(folder), ..Trial::default() })?);
-        let sandbox = site.sandbox()?;
+        let sandbox = site.sandbox();
         for policy in site
             .config
             .policies

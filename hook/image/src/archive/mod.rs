@@ -87,10 +87,7 @@ fn open_path(path: &Path, tag: Option<&str>, indexer: &Indexer<'_>) -> Result<Sn
     let Some(snapshot) = Snapshot::read(open()?)? else {
         return assemble(&Blobs::read_archive(open()?, indexer)?, tag, indexer);
     };
-    let (other, wanted) =
-        (snapshot.header.architecture.clone(), indexer.platform.oci_name.to_owned());
-    ensure!(other == wanted, Error::OtherCpu { other, wanted });
-    Ok(snapshot)
+    snapshot.header.check_cpu(indexer.platform).map(|()| snapshot)
 }
 
 fn assemble(blobs: &Blobs, tag: Option<&str>, indexer: &Indexer<'_>) -> Result<Snapshot> {

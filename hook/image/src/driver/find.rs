@@ -1,10 +1,11 @@
 //! Looks for driver libraries in the container.
 
 use super::DriverName;
-use crate::Process;
+use crate::index::own_layer;
 use crate::loader::{Loader, add};
 use crate::root::{Folder, ImageFile};
 use crate::toolkit::{self, HomePath};
+use crate::{Process, Reader};
 use cudagate_formats::elf::Content;
 use cudagate_formats::{ImagePath, catalog};
 use cudagate_sdk::{DriverFileKind, Layout};
@@ -28,6 +29,7 @@ pub fn names(
     process: &Process,
     homes: &[HomePath],
     mounts: &[ImagePath],
+    layers_digest: Option<&str>,
 ) -> Vec<DriverName> {
     let root = &loader.reader.root;
     let homes = homes.iter().filter(|HomePath(_, layout)| *layout != Layout::Wheel);
@@ -54,7 +56,6 @@ pub fn names(
         stubs.for_each(|folder| add(&mut to_probe, folder));
     }
 
-    let signs = SIGNS.map(String::from);
     to_probe
         .into_iter()
         .filter(|folder| has_signs(root, folder))
@@ -76,15 +77,7 @@ pub fn names(
     let (mut found, mut next) = (Vec::new(), 0);
     while let Some(folder) = to_list.get(next).cloned() {
         next += 1;
-        let listing = root.list(&folder);
-        let unlisted =
-            signs.iter().filter(|name| listing.truncated && !listing.names.contains(name));
-        for name in listing
-            .names
-            .iter()
-            .filter(|name| name.starts_with("lib") && catalog::is_driver_library(name))
-            .chain(unlisted)
-        {
+        for name in &names_in(&loader.reader, &folder, layers_digest) {
             let Some(entry) = root.file_in(&folder, name) else { continue };
             if found.len() == MAX_NAMES {
                 loader.reader.gap(format!("there are more than {MAX_NAMES} driver libraries"));
@@ -118,6 +111,26 @@ pub fn names(
         }
     }
     found
+}
+
+/// The names in a folder that may be a driver library's. They are cached by the layers, so that a
+/// start pays nothing for the other files there.
+fn names_in(reader: &Reader, folder: &Folder, layers_digest: Option<&str>) -> Vec<String> {
+    let root = &reader.root;
+    let list = || {
+        let listing = root.list(folder);
+        let is_drivers =
+            |name: &&String| name.starts_with("lib") && catalog::is_driver_library(name);
+        let mut names: Vec<_> = listing.names.iter().filter(is_drivers).cloned().collect();
+        let signs = SIGNS.map(String::from).into_iter();
+        names.extend(signs.filter(|name| listing.truncated && !listing.names.contains(name)));
+        (names, listing.is_whole)
+    };
+    // The digest leaves out what is in ld.so.conf.d and ldconfig's own folder.
+    let is_covered = !own_layer::is_left_out(&folder.path) && root.tree.is_layered(&folder.path);
+    let Some(digest) = layers_digest.filter(|_| is_covered) else { return list().0 };
+    let name = reader.entry_name("listing", &format!("{digest} {:?}", folder.path));
+    reader.shared(&name, |_| true, || Ok(list())).unwrap_or_default()
 }
 
 /// `compat` under each toolkit, and its subfolders: NGC keeps the files in `compat/lib.real`.

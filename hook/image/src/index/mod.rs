@@ -4,10 +4,9 @@
 //! leads: what is there now is read through the container's own root, where a later layer may have
 //! replaced or removed it.
 
-mod own_layer;
+pub mod own_layer;
 mod survey;
 
-pub use own_layer::describe as describe_own_layer;
 pub use survey::is_tied;
 
 use crate::tree::{Layers, Tree};

@@ -9,6 +9,14 @@ use std::fmt::Write;
 const MAX_ENTRIES: usize = 400;
 const MAX_LOADER_CACHE: usize = 1 << 20;
 
+/// NVIDIA's toolkit writes files with random names in these folders. What they say counts through
+/// `ld.so.cache`, which is described.
+pub fn is_left_out(path: &ImagePath) -> bool {
+    ["/etc/ld.so.conf.d", "/var/cache/ldconfig"]
+        .iter()
+        .any(|folder| path.is_within(&ImagePath::new(folder)))
+}
+
 /// `None` if there is too much, or it cannot be read.
 pub fn describe(tree: &dyn Tree) -> Option<String> {
     let (mut text, mut folders, mut room) = (String::new(), vec![ImagePath::new("/")], MAX_ENTRIES);
@@ -19,11 +27,11 @@ pub fn describe(tree: &dyn Tree) -> Option<String> {
         for path in listing.names.iter().map(|name| folder.join(name)) {
             write!(text, "{:?}", path.to_string()).ok()?;
             match tree.look_up(&path).ok()?? {
-                // NVIDIA's toolkit writes files with random names there. They count once they are in the cache.
-                Inode::Folder { .. }
-                    if matches!(path.as_bytes(), b"/etc/ld.so.conf.d" | b"/var/cache/ldconfig") => {
+                Inode::Folder { .. } if is_left_out(&path) => {}
+                Inode::Folder { .. } => {
+                    write!(text, "{}", tree.replaces_lower(&path).ok()?).ok()?;
+                    folders.push(path);
                 }
-                Inode::Folder { .. } => folders.push(path),
                 Inode::Link(target) => {
                     write!(text, "{:?}", String::from_utf8_lossy(&target)).ok()?
                 }

@@ -2,14 +2,17 @@
 //! that steer a launch. `cudagate index` writes it, and it is judged as the image would be.
 
 mod file;
+mod index_file;
 mod layer;
 mod text;
 
 pub use file::{ElfFacts, FileRecord};
+pub use index_file::IndexFile;
 pub use layer::{Item, Layer};
 
 use crate::error::{Context, Error, Result};
 use crate::tree::MemoryTree;
+use cudagate_formats::platform::Platform;
 use cudagate_system::ensure;
 use serde::{Deserialize, Serialize};
 use std::io::{BufReader, Read, Write};
@@ -28,6 +31,14 @@ pub struct Header {
     /// The CPU that it was read for, as OCI names it.
     pub architecture: String,
     pub config: oci_spec::image::Config,
+}
+
+impl Header {
+    pub(crate) fn check_cpu(&self, platform: &Platform) -> Result<()> {
+        let (other, wanted) = (self.architecture.clone(), platform.oci_name.to_owned());
+        ensure!(other == wanted, Error::OtherCpu { other, wanted });
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -59,23 +70,22 @@ impl Snapshot {
 
     /// `None` if the bytes are no index at all.
     pub fn read(input: impl Read) -> Result<Option<Self>> {
-        let (mut input, mut start) =
-            (flate2::read::GzDecoder::new(input).take(MAX_UNPACKED), [0; LEAD.len() + 8]);
-        let Some(rest) = input.read_exact(&mut start).ok().and_then(|()| start.strip_prefix(LEAD))
-        else {
-            return Ok(None);
-        };
-        let format = String::from_utf8_lossy(rest)
-            .split(',')
-            .next()
-            .and_then(|number| number.parse().ok())
-            .unwrap_or(u32::MAX);
+        let Some((format, json)) = open(input) else { return Ok(None) };
         ensure!(format <= FORMAT, Error::LaterIndex { format });
         let stored: Stored<Header> =
-            serde_json::from_reader(BufReader::new(start.as_slice().chain(input)))
-                .context("the index is damaged")?;
+            serde_json::from_reader(BufReader::new(json)).context("the index is damaged")?;
         let mut snapshot = Self { header: stored.image, tree: MemoryTree::default() };
         snapshot.tree.add_layer(stored.files)?;
         Ok(Some(snapshot))
     }
+}
+
+/// An index's format number, and its JSON. `None` for anything else.
+fn open(packed: impl Read) -> Option<(u32, impl Read)> {
+    let mut json = flate2::read::GzDecoder::new(packed).take(MAX_UNPACKED);
+    let mut start = [0; LEAD.len() + 8];
+    json.read_exact(&mut start).ok()?;
+    let rest = String::from_utf8_lossy(start.strip_prefix(LEAD)?);
+    let format = rest.split(',').next().and_then(|number| number.parse().ok());
+    Some((format.unwrap_or(u32::MAX), std::io::Cursor::new(start).chain(json)))
 }

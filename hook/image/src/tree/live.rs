@@ -183,6 +183,25 @@ impl Tree for LiveTree {
         backing::layers(&self.top, &self.mounts)
     }
 
+    fn replaces_lower(&self, folder: &ImagePath) -> Result<bool> {
+        let mut names = [0; 1024];
+        let length =
+            match rustix::fs::listxattr(mounts::fd_path(self.folder_fd(folder)?), &mut names) {
+                Err(Errno::NOTSUP) => 0,
+                listed => listed?,
+            };
+        let mut names = names[..length].split(|byte| *byte == 0);
+        Ok(names
+            .any(|name| name.ends_with(b".overlay.opaque") || name.ends_with(b".overlay.redirect")))
+    }
+
+    fn is_layered(&self, folder: &ImagePath) -> bool {
+        let mount = self.folder_fd(folder).ok().and_then(mounts::mount_id);
+        self.pending.keys().all(|path| path.parent() != *folder)
+            && mount.is_some()
+            && mount == mounts::mount_id(&self.top)
+    }
+
     fn entries(
         &self,
         folder: &ImagePath,

@@ -39,6 +39,21 @@ pub trait Tree {
         None
     }
 
+    /// Whether the names in a folder come from those layers alone.
+    fn is_layered(&self, _: &ImagePath) -> bool {
+        false
+    }
+
+    /// For a layer: whether a folder hides the lower layers' folder of its name, or shows another.
+    fn replaces_lower(&self, _: &ImagePath) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The digest of all that the tree holds, for one that cannot change.
+    fn digest(&self) -> Option<&str> {
+        None
+    }
+
     /// For a tree with no such layers: a name that the starts which are launched together on it share.
     fn burst(&self) -> Option<&str> {
         None
@@ -69,6 +84,18 @@ pub struct Layers {
     pub fixed: Vec<(Identity, Box<dyn Tree>)>,
     /// This container's.
     pub own: Vec<Box<dyn Tree>>,
+}
+
+impl Layers {
+    /// Equal only for layers that show the same files. `None` if that cannot be told cheaply.
+    pub fn digest(&self) -> Option<String> {
+        let identities: Vec<_> = self.fixed.iter().map(|(identity, _)| identity).collect();
+        let mut text = format!("{identities:?}");
+        for tree in &self.own {
+            text += &crate::index::own_layer::describe(&**tree)?;
+        }
+        Some(crate::archive::digest::of(text.as_bytes()))
+    }
 }
 
 /// What a listing says of a name, without a look-up.

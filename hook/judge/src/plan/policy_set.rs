@@ -4,7 +4,7 @@ use super::grants::{self, Sources};
 use super::{Attributed, Outcome, OwnCode, Plan, Reported, Verdict};
 use crate::config::{Mode, OnError, PolicyConfig};
 use crate::error::{Context, Error, Result};
-use crate::wasm::{Answers, Facts, Policy, Trace};
+use crate::wasm::{Answers, Call, Facts, Policy, Trace};
 use cudagate_sdk::wants::Wants;
 use cudagate_sdk::{Action, Decision, Earlier, Finding, Input, Severity};
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,9 @@ pub struct Run {
     pub micros: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compiled: bool,
+    /// Whether the decision is one that the policy made before, from the same input and answers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
     #[serde(flatten)]
     pub decision: Decision,
     #[serde(flatten)]
@@ -87,18 +90,18 @@ impl PolicySet {
 
         for (config, policy) in &self.0 {
             let started = Instant::now();
-            let (checked, trace) = match policy {
+            let (checked, trace, cached) = match policy {
                 Ok(policy) => {
                     let given = config.grants_given(&policy.settings.wants);
-                    let (decision, trace) =
+                    let Call { decision, trace, is_cached } =
                         policy.decide(facts.after(&earlier), answers.clone(), &given.read);
                     let checked = decision.and_then(|mut decision| {
                         grants::check_findings(&mut decision)?;
                         Ok((grants::check(&decision.actions, &given, input, sources), decision))
                     });
-                    (checked.map_err(Into::into), trace)
+                    (checked.map_err(Into::into), trace, is_cached)
                 }
-                Err(error) => (Err(error.clone()), Trace::default()),
+                Err(error) => (Err(error.clone()), Trace::default(), false),
             };
             let (granted, decision) = match checked {
                 Ok((granted, decision)) => {
@@ -166,7 +169,8 @@ impl PolicySet {
                 sha256: policy.map(|policy| policy.digest.clone()),
                 mode: config.mode,
                 micros: started.elapsed().as_micros() as u64,
-                compiled: policy.is_some_and(|policy| policy.compiled),
+                compiled: policy.is_some_and(Policy::was_compiled),
+                cached,
                 decision,
                 trace,
             });

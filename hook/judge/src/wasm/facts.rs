@@ -1,26 +1,45 @@
 //! The input as policies read it: written once for all of them, and handed out whole or in parts.
 
+use cudagate_sdk::wants::Named;
 use cudagate_sdk::{Earlier, Input};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 #[derive(Clone)]
 pub struct Facts {
-    json: Rc<str>,
-    /// Where the values of the image's long lists are, in the order of [`ImageFields`].
+    shared: Rc<Shared>,
+    /// The two values that differ from policy to policy, as JSON.
+    annotations: String,
+    earlier: String,
+}
+
+/// The input as JSON, with the places of some of its values.
+struct Shared {
+    json: String,
+    annotations: Range<usize>,
+    /// The image's long lists, in the order of [`ImageFields`].
     lists: [Range<usize>; 4],
     earlier: Range<usize>,
-    /// What stands for `earlier`, the only field that changes from policy to policy.
-    decided: String,
+    digest: OnceCell<String>,
 }
 
 #[derive(Deserialize)]
 struct Fields<'a> {
     #[serde(borrow)]
+    container: ContainerFields<'a>,
     image: ImageFields<'a>,
     earlier: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct ContainerFields<'a> {
+    #[serde(borrow)]
+    annotations: &'a RawValue,
 }
 
 #[derive(Deserialize)]
@@ -32,44 +51,84 @@ struct ImageFields<'a> {
     packages: &'a RawValue,
 }
 
-impl Facts {
-    pub fn new(input: &Input) -> Self {
-        let json: Rc<str> = serde_json::to_string(input).expect("facts serialise").into();
-        let Fields { image, earlier } = serde_json::from_str(&json).expect("it was just written");
-        let [lists @ .., earlier] =
-            [image.python, image.toolkit, image.components, image.packages, earlier].map(|value| {
-                let start = value.get().as_ptr().addr() - json.as_ptr().addr();
-                start..start + value.get().len()
-            });
-        Self { decided: json[earlier.clone()].to_owned(), json, lists, earlier }
-    }
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("facts serialise")
+}
 
-    pub fn after(&self, earlier: &Earlier) -> Self {
-        Self {
-            decided: serde_json::to_string(earlier).expect("decisions serialise"),
-            ..self.clone()
-        }
-    }
-
-    pub fn list(&self, index: usize) -> &str {
-        &self.json[self.lists[index].clone()]
-    }
-
-    /// In pieces, so that asking for the length again and again copies nothing.
-    pub fn whole(&self) -> [&str; 3] {
-        [&self.json[..self.earlier.start], &self.decided, &self.json[self.earlier.end..]]
-    }
-
-    pub fn brief(&self) -> Vec<&str> {
+impl Shared {
+    /// The text in pieces, with other values in some places, which must be in order.
+    fn with<'a>(
+        &'a self,
+        values: impl IntoIterator<Item = (&'a Range<usize>, &'a str)>,
+    ) -> Vec<&'a str> {
         let (mut pieces, mut from) = (Vec::new(), 0);
-        for (place, text) in
-            self.lists.iter().map(|list| (list, "[]")).chain([(&self.earlier, &*self.decided)])
-        {
-            pieces.extend([&self.json[from..place.start], text]);
+        for (place, value) in values {
+            pieces.extend([&self.json[from..place.start], value]);
             from = place.end;
         }
         pieces.push(&self.json[from..]);
         pieces
+    }
+}
+
+impl Facts {
+    pub fn new(input: &Input) -> Self {
+        let json = to_json(input);
+        let Fields { container, image, earlier } =
+            serde_json::from_str(&json).expect("it was just written");
+        let place = |value: &RawValue| {
+            let start = value.get().as_ptr().addr() - json.as_ptr().addr();
+            start..start + value.get().len()
+        };
+        let lists = [image.python, image.toolkit, image.components, image.packages].map(place);
+        let (annotations, earlier) = (place(container.annotations), place(earlier));
+        Self {
+            annotations: json[annotations.clone()].to_owned(),
+            earlier: json[earlier.clone()].to_owned(),
+            shared: Shared { json, annotations, lists, earlier, digest: OnceCell::new() }.into(),
+        }
+    }
+
+    pub fn after(&self, earlier: &Earlier) -> Self {
+        Self { earlier: to_json(earlier), ..self.clone() }
+    }
+
+    /// Leaves out every other annotation.
+    pub fn with_annotations(self, wanted: &[Named]) -> Self {
+        let mut all: BTreeMap<String, String> =
+            serde_json::from_str(&self.annotations).expect("it was written as such");
+        all.retain(|name, _| wanted.iter().any(|named| named.name == *name));
+        Self { annotations: to_json(&all), ..self }
+    }
+
+    /// Equal only for inputs that are.
+    pub fn fingerprint(&self) -> String {
+        let shared = &self.shared;
+        let digest = shared.digest.get_or_init(|| {
+            let rest = shared.with([(&shared.annotations, ""), (&shared.earlier, "")]);
+            format!("{:x}", rest.iter().fold(Sha256::new(), Digest::chain_update).finalize())
+        });
+        format!("{digest} {} {}", self.annotations, self.earlier)
+    }
+
+    pub fn list(&self, index: usize) -> &str {
+        &self.shared.json[self.shared.lists[index].clone()]
+    }
+
+    /// In pieces, so that asking for the length again and again copies nothing.
+    pub fn whole(&self) -> Vec<&str> {
+        self.pieces(&[])
+    }
+
+    pub fn brief(&self) -> Vec<&str> {
+        self.pieces(&self.shared.lists)
+    }
+
+    fn pieces<'a>(&'a self, emptied: &'a [Range<usize>]) -> Vec<&'a str> {
+        let lists = emptied.iter().map(|list| (list, "[]"));
+        let first = (&self.shared.annotations, &*self.annotations);
+        let last = (&self.shared.earlier, &*self.earlier);
+        self.shared.with([first].into_iter().chain(lists).chain([last]))
     }
 }
 

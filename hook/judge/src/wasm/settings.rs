@@ -47,10 +47,17 @@ impl Policy {
         Ok(self)
     }
 
-    pub(super) fn configure_through(self, cache: &Cache, document: &Document) -> Result<Self> {
-        let name = cache_name(cache, &self.digest, document);
+    pub(super) fn configure_through_cache(mut self, document: &Document) -> Result<Self> {
+        if document.is_empty() {
+            return Ok(self);
+        }
+        let cache = self.sandbox.cache.clone();
+        let name = cache_name(&cache, &self.digest, document);
         match cache.load(&name, |_| true) {
-            Some(settings) => Ok(Self { settings, ..self }),
+            Some(settings) => {
+                self.settings = settings;
+                Ok(self)
+            }
             None => self.configure(document).inspect(|policy| cache.store(&name, &policy.settings)),
         }
     }

@@ -23,7 +23,7 @@ struct Listed {
 
 pub fn list(config: &ConfigFile, json: bool) -> Result<Exit> {
     let site = Site::new(config.load()?);
-    let sandbox = site.sandbox()?;
+    let sandbox = site.sandbox();
     let listed = site.config.policies.iter().map(|config| {
         let loaded = (config.mode != Mode::Off).then(|| site.load_policy(&sandbox, config));
         let wants = loaded
@@ -84,7 +84,7 @@ pub fn inspect(config: &ConfigFile, name: &str, json: bool) -> Result<()> {
         "`{name}` is neither a configured policy nor a file"
     );
     let origin = configured.unwrap_or(Origin::File { path: name.into(), sha256: None });
-    let (policy, (wasm, sha256)) = (Policy::open(&site.sandbox()?, &origin)?, origin.read()?);
+    let (policy, (wasm, sha256)) = (Policy::open(&site.sandbox(), &origin)?, origin.read()?);
     let inspected = Inspected {
         metadata: Metadata::read(&wasm)?,
         size: wasm.len(),

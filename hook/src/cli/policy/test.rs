@@ -38,7 +38,7 @@ pub fn run(file: &ConfigFile, Arguments { folder, module }: Arguments) -> Result
     };
     let name = Metadata::read(&origin.read()?.0).with_context(|| origin.to_string())?.name;
     // Cases stand by themselves, so only the cache is taken from the configuration.
-    let sandbox = cudagate_judge::Site::new(file.load().unwrap_or_default()).sandbox()?;
+    let sandbox = cudagate_judge::Site::new(file.load().unwrap_or_default()).sandbox();
     let policy = Policy::open(&sandbox, &origin)?;
 
     Ok(Exit::unless(run_cases(&cases, |case| case.run(&sandbox, &name, &origin, &policy))? > 0))

@@ -17,7 +17,7 @@ use cudagate_apply as apply;
 use cudagate_formats::platform::Platform;
 use cudagate_image::tree::LiveTree;
 use cudagate_image::{Inspection, Reader};
-use cudagate_judge::config::{ConfigFile, Mode};
+use cudagate_judge::config::{ConfigFile, Mode, Origin, PolicyConfig};
 use cudagate_judge::plan::{Plan, PolicySet, Reported, SELF, Verdict};
 use cudagate_judge::record::{self, Record, Step, Stopwatch};
 use cudagate_judge::{Container, Decided, Site, Subject, decide};
@@ -217,7 +217,7 @@ fn backstop(seconds: u64) {
     });
 }
 
-/// Probes and inspects, while another thread loads the policies. With the mode `off` there are none.
+/// Probes and inspects, while another thread loads any site policies. With the mode `off` there are none.
 fn gather(
     site: &Site,
     container: &mut Container,
@@ -230,10 +230,13 @@ fn gather(
             if site.config.mode == Mode::Off {
                 Ok(PolicySet::default())
             } else {
-                Ok(site.policies()?)
+                Ok(site.cached_policies()?)
             }
         };
-        let loading = std::thread::Builder::new().spawn_scoped(scope, load);
+        let is_sites = |policy: &PolicyConfig| matches!(policy.origin, Origin::File { .. });
+        let loading = (site.config.policies.iter().any(is_sites))
+            .then(|| std::thread::Builder::new().spawn_scoped(scope, load).ok())
+            .flatten();
         let mut node = site.probe(Freshness::Cached);
         if let Caller::Enroot(enroot) = caller {
             container.devices = Some(enroot.nodes(&node));
@@ -256,7 +259,7 @@ fn gather(
         let gathered = site.inspect(container, reader).map_err(Into::into);
         clock.lap(Step::Inspect);
         // A container's limit on processes can forbid the thread.
-        let policies = loading.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(load);
+        let policies = loading.and_then(|thread| thread.join().ok()).unwrap_or_else(load);
         clock.lap(Step::Load);
         (node, gathered, policies)
     })
