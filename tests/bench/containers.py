@@ -11,7 +11,7 @@ rootfs, bundle, log = f"{work}/rootfs", f"{work}/bundle", f"{disk}/log/decisions
 STATE = ["--root", f"{work}/state"]
 
 
-def timed(command, stdin=b""):
+def timed(command, stdin=b"", statuses=(0,)):
     """Milliseconds, and what the process and its children used."""
     with tempfile.TemporaryFile(dir=work) as given, tempfile.TemporaryFile(dir=work) as output:
         given.write(stdin)
@@ -24,7 +24,7 @@ def timed(command, stdin=b""):
         _, status, usage = os.wait4(os.posix_spawn(program, command, os.environ, file_actions=files), 0)
         elapsed = (time.perf_counter() - start) * 1000
         output.seek(0)
-        assert status == 0, (command, output.read())
+        assert os.waitstatus_to_exitcode(status) in statuses, (command, output.read())
     return elapsed, usage
 
 
@@ -62,7 +62,7 @@ def hook(spec="hook", program=("cudagate", "hook"), lower=image):
 
 
 def forget(kind):
-    for folder in ("image", "layer", "study") if kind == "image" else (kind,):
+    for folder in ("image", "layer", "study", "listing", "private-decision") if kind == "image" else (kind,):
         shutil.rmtree(f"{disk}/cache/{folder}", ignore_errors=True)
 
 

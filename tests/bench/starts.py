@@ -36,6 +36,7 @@ compare("The hook process", {
     "/bin/true in its place": lambda: hook("idle-hook", ["true"])[0],
     "a container with no GPU": lambda: hook("idle-hook")[0],
     "a GPU container, warm": warm,
+    "the same, with no decision cached": lambda: forget("private-decision") or hook()[0],
     "first sight of the image": lambda: forget("image") or hook()[0],
 }, RUNS // 3)
 steps = {step: statistics.median(record["micros"][step] for record in records) / 1000
