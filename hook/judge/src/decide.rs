@@ -15,9 +15,9 @@ pub struct Decided {
 }
 
 pub fn decide(policies: &PolicySet, subject: &Subject, node: &Node) -> Decided {
-    let (input, image_sets) = subject.on(node);
+    let (mut input, image_sets) = subject.on(node);
     let sources = if node.is_local { Sources::Here } else { Sources::Elsewhere };
-    let judgement = policies.judge(&input, subject.answers.clone(), sources);
+    let judgement = policies.judge(&mut input, subject, sources);
     tracing::info!(verdict = %judgement.outcome.verdict, gpus = ?input.container.gpus, "decided");
     Decided { input, image_sets, judgement }
 }

@@ -24,8 +24,7 @@ pub fn lowest_driver(choosers: &PolicySet, subject: &Subject, node: &Node) -> Lo
             Node { host: node.host.clone(), toolkit: node.toolkit.clone(), ..Node::default() };
         let (mut input, _) = subject.on(&bare.with_driver(&driver));
         input.driver_sets.retain(|set| set.id.source == Source::Host);
-        let findings =
-            choosers.judge(&input, subject.answers.clone(), Sources::Elsewhere).outcome.findings;
+        let findings = choosers.judge(&mut input, subject, Sources::Elsewhere).outcome.findings;
         let stands_in_the_way = |finding: &Finding| {
             finding.needs_driver.is_some()
                 || (finding.severity == Severity::Reject && finding.code != "gpu-unsupported")

@@ -2,7 +2,7 @@
 
 use crate::Container;
 use crate::config::Config;
-use crate::wasm::Answers;
+use crate::wasm::{Answers, Lists};
 use cudagate_formats::GpuList;
 use cudagate_formats::elf::Symbols;
 use cudagate_image::ImageFacts;
@@ -14,8 +14,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 pub struct Subject {
-    /// The parts that depend on a node are left for [`on`](Self::on) to fill in.
+    /// The parts that depend on a node are left for [`on`](Self::on) to fill in. Its image is not
+    /// to be changed, since policies get `lists`.
     pub input: Input,
+    pub(crate) lists: Rc<Lists>,
     pub(crate) answers: Rc<dyn Answers>,
     requested: Option<GpuList>,
     /// Absent for a record, whose input has what was made of them.
@@ -46,13 +48,19 @@ impl Subject {
             ..Placement::default()
         };
         let requested = container.process.env.visible_devices();
-        Self { input, answers, requested, driver_names: Some(facts.driver_names) }
+        Self {
+            lists: Lists::of(&input.image),
+            input,
+            answers,
+            requested,
+            driver_names: Some(facts.driver_names),
+        }
     }
 
     pub(crate) fn recorded(input: &Input, answers: Rc<dyn Answers>) -> Self {
         let mut input = input.clone();
         input.image.derive_components();
-        Self { input, answers, requested: None, driver_names: None }
+        Self { lists: Lists::of(&input.image), input, answers, requested: None, driver_names: None }
     }
 
     /// The input for one node, and the files behind the image's sets in it.

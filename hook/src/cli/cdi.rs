@@ -7,6 +7,7 @@ use cudagate_system::files::{self, Lifetime};
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Describe this node's GPUs as device nodes and this hook
     Generate {

@@ -6,6 +6,7 @@ use cudagate_judge::config::{Config, ConfigFile, Mode, sources};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Print what all the files come to, and where each value is from
     Show {

@@ -179,11 +179,14 @@ mod tests {
     /// A doc comment on a deferred command's options would replace its description.
     #[test]
     fn commands_keep_their_descriptions() {
-        let (deferred, mut built) = (super::Cli::command(), super::Cli::command());
-        built.build();
-        for command in deferred.get_subcommands() {
-            let about = built.find_subcommand(command.get_name()).unwrap().get_about();
-            assert_eq!(about, command.get_about());
+        fn compare(deferred: &clap::Command, built: &clap::Command) {
+            assert_eq!(built.get_about(), deferred.get_about());
+            for command in deferred.get_subcommands() {
+                compare(command, built.find_subcommand(command.get_name()).unwrap());
+            }
         }
+        let mut built = super::Cli::command();
+        built.build();
+        compare(&super::Cli::command(), &built);
     }
 }

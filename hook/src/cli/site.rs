@@ -14,6 +14,7 @@ use cudagate_system::{text_file, trust};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Run a folder's cases, and make one file of its configuration, policies, cases and cuda.txt
     Pack {

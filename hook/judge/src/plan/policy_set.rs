@@ -2,13 +2,13 @@
 
 use super::grants::{self, Sources};
 use super::{Attributed, Outcome, OwnCode, Plan, Reported, Verdict};
+use crate::Subject;
 use crate::config::{Mode, OnError, PolicyConfig};
 use crate::error::{Context, Error, Result};
-use crate::wasm::{Answers, Call, Facts, Policy, Trace};
+use crate::wasm::{Call, Facts, Policy, Trace};
 use cudagate_sdk::wants::Wants;
 use cudagate_sdk::{Action, Decision, Earlier, Finding, Input, Severity};
 use serde::{Deserialize, Serialize};
-use std::rc::Rc;
 use std::time::Instant;
 
 /// The policies that are switched on, loaded and in order.
@@ -77,13 +77,14 @@ impl PolicySet {
         )
     }
 
+    /// `input` is the subject's on some node.
     pub(crate) fn judge(
         &self,
-        input: &Input,
-        answers: Rc<dyn Answers>,
+        input: &mut Input,
+        subject: &Subject,
         sources: Sources,
     ) -> Judgement {
-        let facts = Facts::new(input);
+        let facts = Facts::new(input, subject.lists.clone());
         let (mut earlier, mut plan) = (Earlier::default(), Plan::default());
         let (mut findings, mut actions, mut runs) =
             (Vec::new(), Vec::<Attributed>::new(), Vec::new());
@@ -94,7 +95,7 @@ impl PolicySet {
                 Ok(policy) => {
                     let given = config.grants_given(&policy.settings.wants);
                     let Call { decision, trace, is_cached } =
-                        policy.decide(facts.after(&earlier), answers.clone(), &given.read);
+                        policy.decide(facts.after(&earlier), subject.answers.clone(), &given.read);
                     let checked = decision.and_then(|mut decision| {
                         grants::check_findings(&mut decision)?;
                         Ok((grants::check(&decision.actions, &given, input, sources), decision))

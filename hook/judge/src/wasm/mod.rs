@@ -9,7 +9,7 @@ mod policy;
 mod sandbox;
 mod settings;
 
-pub use facts::Facts;
+pub use facts::{Facts, Lists};
 pub use metadata::{Metadata, Role};
 pub use policy::{Call, Policy};
 pub use sandbox::{Answers, Asked, Trace};

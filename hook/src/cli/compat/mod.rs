@@ -7,6 +7,7 @@ use cudagate_judge::Site;
 use cudagate_judge::config::ConfigFile;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Name the fewest compat packages that make the most images run
     Plan(Box<plan::Arguments>),

@@ -13,6 +13,7 @@ use schemars::schema_for;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Write a small working Rust policy, with settings and test cases
     New { folder: PathBuf },

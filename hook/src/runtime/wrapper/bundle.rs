@@ -1,6 +1,6 @@
 //! What the wrapper changes in a container's configuration.
 
-use super::{Options, option, stale};
+use super::{ConfiguredRuntime, Options, option, stale};
 use crate::oci::Spec;
 use crate::oci::gpus::{self, Evidence};
 use crate::runtime::allotment::{self, Allotment};
@@ -21,7 +21,12 @@ use cudagate_system::files::{self, Lifetime};
 use std::path::Path;
 
 /// `arguments` are those of `create` or `run`.
-pub fn prepare(file: &ConfigFile, options: &Options, arguments: &[&str]) -> Result<()> {
+pub fn prepare(
+    file: &ConfigFile,
+    options: &Options,
+    arguments: &[&str],
+    runtime: &ConfiguredRuntime,
+) -> Result<()> {
     let bundle = option(arguments, &["--bundle", "-bundle", "-b"]).filter(|path| !path.is_empty());
     let bundle = Path::new(bundle.unwrap_or("."));
     let path = bundle.join("config.json");
@@ -37,7 +42,7 @@ pub fn prepare(file: &ConfigFile, options: &Options, arguments: &[&str]) -> Resu
         });
     };
     match stale::check(&spec)
-        .and_then(|()| edit(file, options, spec, &json, id))
+        .and_then(|()| edit(file, options, spec, &json, id, runtime))
         .inspect_err(record)?
     {
         Some(edited) if edited != json => {
@@ -54,6 +59,7 @@ fn edit(
     mut spec: Spec,
     json: &str,
     id: Option<&str>,
+    runtime: &ConfiguredRuntime,
 ) -> Result<Option<String>> {
     let earlier = Handover::find(&spec);
     let own_entry =
@@ -82,6 +88,7 @@ fn edit(
     }
 
     let (config, broken) = open_config(file);
+    _ = runtime.set(config.runtime.clone());
     let _span = crate::logging::to_file(&config, id.unwrap_or(""));
     let from_variable =
         config.gpus_from_variable.unwrap_or(GpusFromVariable::Switch(!options.allotted_only));

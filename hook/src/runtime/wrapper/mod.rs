@@ -26,6 +26,9 @@ pub struct Options {
     pub allotted_only: bool,
 }
 
+/// The `runtime` key, once something has read the configuration.
+type ConfiguredRuntime = std::cell::OnceCell<Option<PathBuf>>;
+
 /// The wrapper's standard error becomes the container's.
 fn warn(line: &str) {
     _ = writeln!(std::io::stderr(), "cudagate: {line}");
@@ -34,11 +37,16 @@ fn warn(line: &str) {
 /// Returns only on failure, which it has reported.
 pub fn run(file: &ConfigFile, options: &Options, arguments: &[OsString]) {
     let words: Vec<_> = arguments.iter().map(|argument| argument.to_str().unwrap_or("")).collect();
+    let configured = ConfiguredRuntime::new();
     let prepared = match arguments::from_verb(&words) {
-        ["create" | "run", rest @ ..] => bundle::prepare(file, options, rest),
+        ["create" | "run", rest @ ..] => bundle::prepare(file, options, rest, &configured),
         _ => Ok(()),
     };
-    let error = match prepared.and_then(|()| real_runtime(file, options.real.as_deref())) {
+    let real = || match (&options.real, configured.into_inner()) {
+        (None, Some(configured)) => find_runtime(configured),
+        (named, _) => real_runtime(file, named.as_deref()),
+    };
+    let error = match prepared.and_then(|()| real()) {
         Ok(runtime) => {
             anyhow::Error::from(std::process::Command::new(&runtime).args(arguments).exec())
                 .context(format!("cannot run {}", runtime.display()))
@@ -59,8 +67,12 @@ pub fn run(file: &ConfigFile, options: &Options, arguments: &[OsString]) {
 
 /// It has to be found for every verb and every container, whatever is wrong with the configuration.
 pub fn real_runtime(file: &ConfigFile, named: Option<&Path>) -> Result<PathBuf> {
+    find_runtime(named.map(Path::to_owned).or_else(|| super::open_config(file).0.runtime))
+}
+
+fn find_runtime(named: Option<PathBuf>) -> Result<PathBuf> {
     let is_other = |path: &PathBuf| !files::is_this_program(path);
-    match named.map(Path::to_owned).or_else(|| super::open_config(file).0.runtime) {
+    match named {
         Some(path) if path.is_absolute() => {
             Some(path).filter(is_other).context("`runtime` in the configuration is cudagate itself")
         }
