@@ -81,6 +81,9 @@ fn an_index_is_unpacked_only_for_what_the_cache_lacks() {
     assert_eq!((&again.out, again.err.contains("unpacking")), (&first.out, false));
     check("-- report").prints(&["unpacking the index"]);
 
+    machine.config("cuda-data = ['compiles sim']");
+    check("-- report").prints(&["unpacking the index"]);
+
     machine.config(format!("{RULES}when.has-file = '/opt/sim'"));
     check("-- report").exits(1, &["not here"]);
     index_of(Image::new().copy(hopper_program().with_file_name("main"), "/opt/other"));

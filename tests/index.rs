@@ -87,6 +87,42 @@ fn a_library_folder_is_listed_once_and_a_new_driver_file_there_is_still_found() 
 }
 
 #[test]
+fn containers_whose_changes_differ_only_in_odd_bytes_share_no_listing() {
+    let _machine = machine!();
+
+    let base = Image::new().copy(R535.compat(), "/opt/old");
+    let base = base.sh("odd=$(printf '\\377'); mv opt/old opt/$odd; ln -s $odd opt/old");
+    let has_libcuda = |name: &str, change: &str| {
+        let root = overlay(name, &[&base]);
+        sh(format!("cd {root}/opt; {change}; sleep 0.02"));
+        let ran = try_sh(check(&format!("-e LD_LIBRARY_PATH=/opt/old --rootfs {root} -- sh")));
+        ran.json()["input"]["image"]["driver_files"].to_string().contains("libcuda.so")
+    };
+    assert!(!has_libcuda("deleted", "rm old/libcuda.so*"));
+    assert!(has_libcuda("touched", "touch old/."));
+    assert!(!has_libcuda("elsewhere", "ln -sfn $(printf '\\376') old"));
+    assert!(has_libcuda("back", "ln -sfn $(printf '\\377') old"));
+}
+
+#[test]
+fn cached_listings_use_up_the_budget_as_new_ones_do() {
+    let _machine = machine!();
+
+    let fill = "for n in $(seq 16); do mkdir -p o/$n; (cd o/$n; touch libcuda.so.1; seq 19000 | xargs touch); done";
+    let base = Image::new().sh(fill);
+    let path = (1..=16).map(|number| format!("/o/{number}")).collect::<Vec<_>>().join(":");
+    let look = |name: &str| {
+        let root = overlay(name, &[&base]);
+        let ran = try_sh(check(&format!("-e NVIDIA_CTK_LIBCUDA_DIR={path} --rootfs {root} -- sh")));
+        let image = ran.json()["input"]["image"].take();
+        (image["gaps"].to_string(), image["driver_files"].clone())
+    };
+    let first = look("first");
+    assert!(first.0.contains("finding driver libraries"), "{first:?}");
+    assert_eq!(look("second"), first);
+}
+
+#[test]
 fn what_is_mounted_inside_a_layer_is_not_walked() {
     let _machine = machine!("objcopy");
 

@@ -121,9 +121,10 @@ impl Reader {
         self.may_search(entry.size().min(1 << 20)).then(read).flatten().unwrap_or_default()
     }
 
-    /// The name of the cache's entry for a key.
+    /// The name of the cache's entry for a key. A site's CUDA data can change which code counts.
     pub(crate) fn entry_name(&self, kind: &str, key: &str) -> String {
-        let name = self.cache.name_for(&format!("{} {key}", self.platform.name));
+        let rows = cudagate_sdk::cuda::data::site_rows();
+        let name = self.cache.name_for(&format!("{} {rows:?} {key}", self.platform.name));
         format!("{kind}/{}/{name}", &name[..1])
     }
 

@@ -20,6 +20,8 @@ use std::time::Duration;
 
 /// Each folder keeps this many entries, and loses the oldest beyond that.
 const ENTRIES_PER_FOLDER: usize = 256;
+/// A value that is larger as JSON is not stored, since an image chooses the size.
+const MAX_VALUE: usize = 4 << 20;
 
 /// The folder of entries that only their owner may read, because they hold an image's scripts.
 pub const PRIVATE: &str = "private";
@@ -158,7 +160,7 @@ impl Cache {
     }
 
     pub fn store(&self, name: &str, value: &impl Serialize) {
-        if let Ok(bytes) = serde_json::to_vec(value) {
+        if let Some(bytes) = serde_json::to_vec(value).ok().filter(|json| json.len() <= MAX_VALUE) {
             self.store_bytes(name, bytes);
         }
     }
@@ -195,7 +197,7 @@ impl Cache {
         let result = write();
         if result.is_err() {
             _ = rustix::fs::unlinkat(folder, &temporary, AtFlags::empty());
-        } else if bytes.len() > 64 << 10 || bytes[bytes.len() - 1] < 16 {
+        } else if bytes.len() > 64 << 10 || crc32fast::hash(temporary.as_bytes()) < 1 << 28 {
             // Listing costs more than storing, so only one small entry in sixteen prunes.
             prune(path.join(name).parent().unwrap_or(path));
         }
@@ -257,6 +259,17 @@ fn prune(folder: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn equal_entries_are_pruned_and_a_huge_one_is_not_stored() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::default().moved_to(folder.path()).unwrap();
+        (0..2000).for_each(|number| cache.store(&format!("same/{number}"), &[0; 0]));
+        assert!(files::list(&folder.path().join("same")).len() < 3 * ENTRIES_PER_FOLDER);
+        assert!(cache.load::<[u8; 0]>("same/1999", |_| true).is_some());
+        cache.store("huge", &"x".repeat(MAX_VALUE));
+        assert!(!folder.path().join("huge").exists());
+    }
 
     #[test]
     fn a_receipt_holds_for_one_file_and_one_boot() {

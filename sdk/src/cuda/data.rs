@@ -15,6 +15,11 @@ pub fn extend(rows: &str) {
     }
 }
 
+/// The rows that [`extend`] has added.
+pub fn site_rows() -> &'static str {
+    SITE.get().map_or("", String::as_str)
+}
+
 type Values = SplitAsciiWhitespace<'static>;
 
 /// The values of each row of a kind.
@@ -24,7 +29,7 @@ pub(super) fn rows(kind: &'static str) -> impl Iterator<Item = Values> {
         BUILT_IN.lines().take_while(|line| !line.starts_with("symbols")).collect()
     });
     let symbols = if kind == "symbols" { BUILT_IN } else { "" };
-    let lines = SITE.get().map_or("", String::as_str).lines().chain(TABLES.iter().copied());
+    let lines = site_rows().lines().chain(TABLES.iter().copied());
     lines.chain(symbols.lines()).filter_map(move |line| {
         Some(line.strip_prefix(kind)?.strip_prefix(' ')?.split_ascii_whitespace())
     })

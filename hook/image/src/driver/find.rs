@@ -124,13 +124,15 @@ fn names_in(reader: &Reader, folder: &Folder, layers_digest: Option<&str>) -> Ve
         let mut names: Vec<_> = listing.names.iter().filter(is_drivers).cloned().collect();
         let signs = SIGNS.map(String::from).into_iter();
         names.extend(signs.filter(|name| listing.truncated && !listing.names.contains(name)));
-        (names, listing.is_whole)
+        ((names, listing.names.len()), listing.is_whole)
     };
     // The digest leaves out what is in ld.so.conf.d and ldconfig's own folder.
     let is_covered = !own_layer::is_left_out(&folder.path) && root.tree.is_layered(&folder.path);
-    let Some(digest) = layers_digest.filter(|_| is_covered) else { return list().0 };
-    let name = reader.entry_name("listing", &format!("{digest} {:?}", folder.path));
-    reader.shared(&name, |_| true, || Ok(list())).unwrap_or_default()
+    root.as_if_listed(folder, || {
+        let Some(digest) = layers_digest.filter(|_| is_covered) else { return list().0 };
+        let name = reader.entry_name("listing", &format!("{digest} {:?}", folder.path));
+        reader.shared(&name, |_| true, || Ok(list())).unwrap_or_default()
+    })
 }
 
 /// `compat` under each toolkit, and its subfolders: NGC keeps the files in `compat/lib.real`.

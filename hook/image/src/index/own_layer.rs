@@ -1,7 +1,7 @@
 //! What a container's own layer changes of its image, in words that are equal for equal changes.
 
 use crate::ldconf;
-use crate::tree::{Inode, Tree};
+use crate::tree::{Inode, Listed, Lower, Tree};
 use cudagate_formats::ImagePath;
 use std::fmt::Write;
 
@@ -17,24 +17,26 @@ pub fn is_left_out(path: &ImagePath) -> bool {
         .any(|folder| path.is_within(&ImagePath::new(folder)))
 }
 
-/// `None` if there is too much, or it cannot be read.
+/// `None` if there is too much, if it cannot be read, or if it has a renamed folder or a name that
+/// is not UTF-8.
 pub fn describe(tree: &dyn Tree) -> Option<String> {
     let (mut text, mut folders, mut room) = (String::new(), vec![ImagePath::new("/")], MAX_ENTRIES);
     while let Some(folder) = folders.pop() {
-        let mut listing = tree.list(&folder, room + 3).ok().filter(|listing| listing.is_whole)?;
-        room = room.checked_sub(listing.names.len())?;
-        listing.names.sort_unstable();
-        for path in listing.names.iter().map(|name| folder.join(name)) {
+        let mut names = Vec::new();
+        let end = tree.entries(&folder, room + 3, &mut |name, _| names.push(name.to_owned()));
+        room = room.checked_sub(names.len()).filter(|_| end == Ok(Listed::All))?;
+        names.sort_unstable();
+        for path in names.iter().map(|name| folder.join(name)) {
             write!(text, "{:?}", path.to_string()).ok()?;
             match tree.look_up(&path).ok()?? {
                 Inode::Folder { .. } if is_left_out(&path) => {}
                 Inode::Folder { .. } => {
-                    write!(text, "{}", tree.replaces_lower(&path).ok()?).ok()?;
+                    let lower =
+                        tree.lower(&path).ok().filter(|lower| *lower != Lower::Redirected)?;
+                    write!(text, "{lower:?}").ok()?;
                     folders.push(path);
                 }
-                Inode::Link(target) => {
-                    write!(text, "{:?}", String::from_utf8_lossy(&target)).ok()?
-                }
+                Inode::Link(target) => write!(text, "\"{}\"", target.escape_ascii()).ok()?,
                 Inode::File(stat) if stat.identity.size == 0 => {
                     write!(text, "{:?}", stat.kind).ok()?
                 }
@@ -43,7 +45,8 @@ pub fn describe(tree: &dyn Tree) -> Option<String> {
                         && stat.identity.size < MAX_LOADER_CACHE as u64 =>
                 {
                     let file = tree.open(&path, &stat).ok()??;
-                    text += &String::from_utf8_lossy(&file.read_at(0, stat.identity.size as usize));
+                    text +=
+                        &crate::archive::digest::of(&file.read_at(0, stat.identity.size as usize));
                     file.failure().is_none().then_some(())?;
                 }
                 Inode::File(stat) => {

@@ -6,6 +6,7 @@ use cudagate_formats::elf::Bytes;
 use std::rc::Rc;
 
 const MAX_NAMES: usize = 20_000;
+const NAMES_PER_LOOKUP: u32 = 4;
 
 impl Names {
     /// Whether the folder is known not to have a name. The names must be sorted.
@@ -27,7 +28,7 @@ impl ImageRoot {
         }
         let mut listing =
             self.attempt(&folder.path, self.tree.list(&folder.path, MAX_NAMES)).unwrap_or_default();
-        self.budget.charge(listing.names.len() as u32 / 4);
+        self.budget.charge(listing.names.len() as u32 / NAMES_PER_LOOKUP);
         // In a listing that was cut short, these are the names that matter most.
         let children = folder.children.borrow();
         let seen = children.iter().filter(|(_, child)| child.is_some());
@@ -35,6 +36,24 @@ impl ImageRoot {
         listing.names.sort_unstable();
         listing.names.dedup();
         folder.listing.borrow_mut().insert(listing.into()).clone()
+    }
+
+    /// Has `find` work from a folder's listing, or from a cache of what it made of one. It returns
+    /// the listing's length too, and both ways cost the same, so that the verdict is the same.
+    pub(crate) fn as_if_listed<T: Default>(
+        &self,
+        folder: &Folder,
+        find: impl FnOnce() -> (T, usize),
+    ) -> T {
+        if !self.budget.proceed() {
+            return T::default();
+        }
+        let is_listed = || folder.listing.borrow().is_some();
+        let (was_listed, (found, length)) = (is_listed(), find());
+        if was_listed || !is_listed() {
+            self.budget.charge(length as u32 / NAMES_PER_LOOKUP);
+        }
+        found
     }
 
     /// Has `parse` read a regular file. `None` if it is not one, or if a read failed.

@@ -5,7 +5,7 @@
 //! that are not mounted yet, and in 0.2 a failed look-up overflows the stack on a kernel without
 //! `faccessat2`.
 
-use super::{Contents, FileKind, Hint, Inode, Layers, Listed, Stat, Tree, backing};
+use super::{Contents, FileKind, Hint, Inode, Layers, Listed, Lower, Stat, Tree, backing};
 use crate::error::{self, Error};
 use crate::{ImageRoot, Limits};
 use cudagate_formats::ImagePath;
@@ -183,21 +183,24 @@ impl Tree for LiveTree {
         backing::layers(&self.top, &self.mounts)
     }
 
-    fn replaces_lower(&self, folder: &ImagePath) -> Result<bool> {
+    fn lower(&self, folder: &ImagePath) -> Result<Lower> {
         let mut names = [0; 1024];
         let length =
             match rustix::fs::listxattr(mounts::fd_path(self.folder_fd(folder)?), &mut names) {
                 Err(Errno::NOTSUP) => 0,
                 listed => listed?,
             };
-        let mut names = names[..length].split(|byte| *byte == 0);
-        Ok(names
-            .any(|name| name.ends_with(b".overlay.opaque") || name.ends_with(b".overlay.redirect")))
+        let has = |end| names[..length].split(|byte| *byte == 0).any(|name| name.ends_with(end));
+        Ok(match () {
+            () if has(&b".overlay.redirect"[..]) => Lower::Redirected,
+            () if has(&b".overlay.opaque"[..]) => Lower::Hidden,
+            () => Lower::Shown,
+        })
     }
 
     fn is_layered(&self, folder: &ImagePath) -> bool {
         let mount = self.folder_fd(folder).ok().and_then(mounts::mount_id);
-        self.pending.keys().all(|path| path.parent() != *folder)
+        self.pending.keys().all(|path| path.parent() != *folder && !folder.is_within(path))
             && mount.is_some()
             && mount == mounts::mount_id(&self.top)
     }
@@ -220,11 +223,11 @@ impl Tree for LiveTree {
         let fd = rustix::fs::openat(&*handle, ".", flags, Mode::empty())?;
         let mut buffer = Vec::with_capacity(32 << 10);
         let mut entries = RawDir::new(fd, buffer.spare_capacity_mut());
+        let mut end = Listed::All;
         for _ in 0..limit {
-            let Some(entry) = entries.next().transpose()? else {
-                return Ok(Listed::All);
-            };
-            let name = entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | ".."));
+            let Some(entry) = entries.next().transpose()? else { return Ok(end) };
+            let name = entry.file_name().to_str().inspect_err(|_| end = Listed::AllThatAreUtf8);
+            let name = name.ok().filter(|name| !matches!(*name, "." | ".."));
             let hint = match entry.file_type() {
                 FileType::Directory => Hint::Folder,
                 FileType::Symlink => Hint::Link,

@@ -23,7 +23,11 @@ pub trait Tree {
     fn list(&self, folder: &ImagePath, limit: usize) -> Result<Names> {
         let mut names = Vec::new();
         let end = self.entries(folder, limit, &mut |name, _| names.push(name.to_owned()))?;
-        Ok(Names { names, truncated: end == Listed::Part, is_whole: end == Listed::All })
+        Ok(Names {
+            names,
+            truncated: end == Listed::Part,
+            is_whole: matches!(end, Listed::All | Listed::AllThatAreUtf8),
+        })
     }
 
     /// Shows `visit` up to `limit` of a folder's names that are UTF-8, in any order.
@@ -44,9 +48,9 @@ pub trait Tree {
         false
     }
 
-    /// For a layer: whether a folder hides the lower layers' folder of its name, or shows another.
-    fn replaces_lower(&self, _: &ImagePath) -> Result<bool> {
-        Ok(false)
+    /// For a layer: what one of its folders does to the lower layers' folder of that name.
+    fn lower(&self, _: &ImagePath) -> Result<Lower> {
+        Ok(Lower::Shown)
     }
 
     /// The digest of all that the tree holds, for one that cannot change.
@@ -98,6 +102,14 @@ impl Layers {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lower {
+    Shown,
+    Hidden,
+    /// Another of their folders is shown in its place.
+    Redirected,
+}
+
 /// What a listing says of a name, without a look-up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Hint {
@@ -110,6 +122,7 @@ pub enum Hint {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Listed {
     All,
+    AllThatAreUtf8,
     Part,
     /// The folder is gone, or is not one to read.
     Nothing,
