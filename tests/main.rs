@@ -1,7 +1,5 @@
 //! Tests of the real binary. They are one program, because each would link wasmtime anew.
 
-mod harness;
-
 mod allotment;
 mod apply;
 mod authoring;
@@ -11,6 +9,7 @@ mod compat;
 mod drop_in;
 mod engines;
 mod faults;
+mod harness;
 mod hook;
 mod hostile;
 mod images;

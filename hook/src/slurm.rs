@@ -124,7 +124,7 @@ impl Job {
     }
 
     /// Equal for the tasks of one step, which start an image together.
-    pub fn burst(&self) -> Option<String> {
+    pub fn job_key(&self) -> Option<String> {
         self.get("SLURM_STEP_NUM_TASKS").filter(|count| *count != "1")?;
         Some(format!("{}.{}", self.get("SLURM_JOB_ID")?, self.get("SLURM_STEP_ID")?))
     }
@@ -156,9 +156,9 @@ pub fn nodes(job: Option<&Job>, env: &Env, node: &Node) -> Vec<cudagate_sdk::Dev
 }
 
 /// Equal for the ranks of a job that start `image` together.
-pub fn burst(job: Option<&Job>, image: &str) -> Option<String> {
+pub fn job_key(job: Option<&Job>, image: &str) -> Option<String> {
     let by_mpirun = || std::env::var("PMIX_NAMESPACE").ok();
-    Some(format!("{} {image}", job.and_then(Job::burst).or_else(by_mpirun)?))
+    Some(format!("{} {image}", job.and_then(Job::job_key).or_else(by_mpirun)?))
 }
 
 #[cfg(test)]

@@ -29,7 +29,6 @@
 
 #[macro_use]
 mod text;
-
 pub mod ask;
 pub mod cuda;
 mod decision;

@@ -22,12 +22,12 @@ pub enum Access {
 
 /// A name in a folder. A link of that name is mounted over, not followed.
 #[derive(Clone, Copy)]
-pub struct Spot<'a> {
+pub struct NameInFolder<'a> {
     pub folder: BorrowedFd<'a>,
     pub name: &'a OsStr,
 }
 
-impl Spot<'_> {
+impl NameInFolder<'_> {
     /// What is on top there now.
     pub fn open(self) -> Result<OwnedFd> {
         rustix::fs::openat(
@@ -39,8 +39,13 @@ impl Spot<'_> {
     }
 }
 
-/// `point` is `spot`, opened.
-pub fn bind(source: impl AsFd, spot: Spot<'_>, point: &OwnedFd, access: Access) -> Result<()> {
+/// `point` is `place`, opened.
+pub fn bind(
+    source: impl AsFd,
+    place: NameInFolder<'_>,
+    point: &OwnedFd,
+    access: Access,
+) -> Result<()> {
     let (attributes, flags) = match access {
         Access::ReadOnly => (MountAttrFlags::MOUNT_ATTR_RDONLY, MountFlags::RDONLY),
         Access::Socket => (MountAttrFlags::MOUNT_ATTR_NOEXEC, MountFlags::NOEXEC),
@@ -50,7 +55,7 @@ pub fn bind(source: impl AsFd, spot: Spot<'_>, point: &OwnedFd, access: Access) 
     };
     match bind_detached(source.as_fd(), point, attributes) {
         // A seccomp filter that does not know the calls gives either.
-        Err(Errno::NOSYS | Errno::PERM) => bind_then_remount(source.as_fd(), spot, point, flags),
+        Err(Errno::NOSYS | Errno::PERM) => bind_then_remount(source.as_fd(), place, point, flags),
         result => result,
     }
 }
@@ -101,12 +106,12 @@ fn bind_detached(
 /// Mounts below the source are left out, because they could not be made read-only.
 fn bind_then_remount(
     source: BorrowedFd<'_>,
-    spot: Spot<'_>,
+    place: NameInFolder<'_>,
     point: &OwnedFd,
     flags: MountFlags,
 ) -> Result<()> {
     rustix::mount::mount_bind(fd_path(source), fd_path(point))?;
-    let mounted = spot.open()?;
+    let mounted = place.open()?;
     let identity = |fd: BorrowedFd<'_>| rustix::fs::fstat(fd).map(|stat| Identity::from(&stat));
     if !identity(mounted.as_fd())?.is_same_file(&identity(source)?) {
         return Err(Errno::STALE);

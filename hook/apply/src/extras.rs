@@ -3,14 +3,13 @@
 use super::bind::Access;
 use super::mounter::Mounter;
 use super::{Target, open_host};
+use crate::error::{Context, Result};
 use cudagate_formats::{ImagePath, catalog};
 use cudagate_image::Found;
 use cudagate_judge::plan::Plan;
 use cudagate_node::kernel;
-use cudagate_system::files::{self, Identity};
-
-use crate::error::{Context, Result};
 use cudagate_sdk::{Capability, Finding};
+use cudagate_system::files::{self, Identity};
 use rustix::fs::{FileType, OFlags};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;

@@ -86,7 +86,7 @@ pub fn apply(plan: &Plan, target: &Target<'_>) -> Result<Vec<Finding>> {
 /// The plan's path has no links in it, so a link there now was put there since the check.
 fn open_granted(source: &Path) -> Result<OwnedFd> {
     source.iter().skip(1).try_fold(open_host(Path::new("/"), OFlags::empty())?, |folder, name| {
-        let next = bind::Spot { folder: folder.as_fd(), name }.open()?;
+        let next = bind::NameInFolder { folder: folder.as_fd(), name }.open()?;
         let is_link =
             FileType::from_raw_mode(rustix::fs::fstat(&next)?.st_mode) == FileType::Symlink;
         ensure!(!is_link, Error::BecameLink { name: name.display().to_string() });

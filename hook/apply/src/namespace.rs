@@ -49,15 +49,15 @@ pub fn check_inside(rootfs: &Path) -> Result<()> {
 }
 
 /// Until it is dropped, new files belong to the container's root.
-pub struct Acting(Owner, CapabilitySets);
+pub struct OwnerGuard(Owner, CapabilitySets);
 
 /// A filesystem of another user namespace gives EOVERFLOW to an owner that it cannot map.
-pub fn act_as(owner: Owner) -> Result<Acting> {
+pub fn act_as(owner: Owner) -> Result<OwnerGuard> {
     let own = Owner {
         uid: rustix::process::geteuid().as_raw(),
         gid: rustix::process::getegid().as_raw(),
     };
-    let acting = Acting(own, rustix::thread::capabilities(None)?);
+    let acting = OwnerGuard(own, rustix::thread::capabilities(None)?);
     switch(owner, acting.1).context("cannot act as the container's root")?;
     Ok(acting)
 }
@@ -73,7 +73,7 @@ fn switch(owner: Owner, capabilities: CapabilitySets) -> rustix::io::Result<()> 
     rustix::thread::set_capabilities(None, capabilities)
 }
 
-impl Drop for Acting {
+impl Drop for OwnerGuard {
     fn drop(&mut self) {
         _ = switch(self.0, self.1);
     }

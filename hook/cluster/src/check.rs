@@ -1,12 +1,12 @@
 //! `check` and `hosts`: the cluster's workloads and nodes, as they are now.
 
 use crate::judging::{Fleet, Judge, Options, Refusal, Rules, Workload};
-use crate::{node_info, server};
+use crate::{kube_api, node_info};
 use anyhow::{Context, Result};
 use cudagate_formats::text::printable;
 use cudagate_judge::config::ConfigFile;
 use cudagate_sdk::Version;
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::batch::v1::CronJob;
 use k8s_openapi::api::core::v1::{Node, Pod, PodTemplateSpec};
@@ -63,7 +63,7 @@ async fn workloads(
         Ok(())
     };
     let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
-    server::each(&Api::<Pod>::all(client.clone()), unfinished, async |pod| {
+    kube_api::each(&Api::<Pod>::all(client.clone()), unfinished, async |pod| {
         let owner =
             pod.owner_references().first().map(|owner| (owner.kind.clone(), owner.name.clone()));
         let (kind, name) = owner.unwrap_or(("Pod".into(), pod.name_any()));
@@ -74,7 +74,7 @@ async fn workloads(
         }
     })
     .await?;
-    server::each(&Api::<CronJob>::all(client.clone()), "", async |job| {
+    kube_api::each(&Api::<CronJob>::all(client.clone()), "", async |job| {
         let template = job
             .spec
             .iter()
@@ -83,12 +83,12 @@ async fn workloads(
         add("CronJob", job.name_any(), from_template(&job, template))
     })
     .await?;
-    server::each(&Api::<Deployment>::all(client.clone()), "", async |set| {
+    kube_api::each(&Api::<Deployment>::all(client.clone()), "", async |set| {
         let idle = set.spec.clone().filter(|spec| spec.replicas == Some(0));
         add("Deployment", set.name_any(), from_template(&set, idle.map(|spec| spec.template)))
     })
     .await?;
-    server::each(&Api::<StatefulSet>::all(client.clone()), "", async |set| {
+    kube_api::each(&Api::<StatefulSet>::all(client.clone()), "", async |set| {
         let idle = set.spec.clone().filter(|spec| spec.replicas == Some(0));
         add("StatefulSet", set.name_any(), from_template(&set, idle.map(|spec| spec.template)))
     })
@@ -103,7 +103,7 @@ pub async fn run(
     let rules =
         Arc::new(Rules::load(&ConfigFile(options.config.clone()), options.scratch.as_deref())?);
     let mut fleet = Fleet::default();
-    server::each(&Api::<Node>::all(client.clone()), "", async |node| {
+    kube_api::each(&Api::<Node>::all(client.clone()), "", async |node| {
         fleet.update(&node, &options);
         Ok(())
     })
@@ -153,14 +153,14 @@ pub async fn run(
 
 pub async fn save_hosts(client: kube::Client, folder: &Path) -> Result<()> {
     let mut count = 0;
-    server::each(&Api::<Node>::all(client), "", async |node| {
+    kube_api::each(&Api::<Node>::all(client), "", async |node| {
         match node_info::probe(&node) {
             Some(Ok(mut probe))
                 if probe.host.kernel_module.is_some() || !probe.host.gpus.is_empty() =>
             {
                 probe.hostname = node.name_any();
                 let path = folder.join(format!("{}.json", probe.hostname));
-                files::replace(&path, &serde_json::to_vec_pretty(&probe)?, Lifetime::Brief)?;
+                files::replace(&path, &serde_json::to_vec_pretty(&probe)?, Durability::Unsynced)?;
                 count += 1;
             }
             Some(Err(error)) => tracing::warn!("{error:#}"),

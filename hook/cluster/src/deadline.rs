@@ -2,7 +2,7 @@
 //! the controller does not stop it.
 
 use crate::events::{self, Reason};
-use crate::{gate, server};
+use crate::{gate, kube_api, server};
 use anyhow::Result;
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -32,9 +32,10 @@ async fn open_when_due(client: kube::Client, pod: Pod, deadline: Duration) {
 }
 
 pub async fn run(client: kube::Client, arguments: Arguments) -> Result<()> {
-    let (deadline, mut tasks) = (Duration::from_secs(arguments.deadline), gate::Tasks::default());
+    let (deadline, mut tasks) =
+        (Duration::from_secs(arguments.deadline), crate::pod_tasks::PodTasks::default());
     let watching =
-        server::watch(kube::Api::all(client.clone()), gate::UNSCHEDULED).for_each(|event| {
+        kube_api::watch(kube::Api::all(client.clone()), gate::UNSCHEDULED).for_each(|event| {
             tasks.follow(event, |pod| {
                 gate::is_gated(&pod).then(|| open_when_due(client.clone(), pod, deadline))
             });

@@ -1,6 +1,6 @@
 //! Events on pods, as `kubectl describe` shows them.
 
-use crate::server::status_of;
+use crate::kube_api::status_of;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{Api, ObjectMeta};

@@ -1,7 +1,7 @@
 //! The two things that are ever changed in a pod: a scheduling gate, and its node affinity.
 
+use crate::kube_api::status_of;
 use crate::node_info::CLASS;
-use crate::server::status_of;
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Pod};
 use kube::ResourceExt;
 use kube::api::{Api, Patch};
@@ -107,38 +107,6 @@ pub async fn open(client: &kube::Client, pod: &Pod, mut classes: &[String]) -> b
         latest = pods.get_opt(&name).await.unwrap_or(Some(now));
     }
     false
-}
-
-/// One task for each pod that a watch shows, which ends when the watch stops showing the pod.
-#[derive(Default)]
-pub struct Tasks {
-    running: std::collections::HashMap<String, tokio::task::AbortHandle>,
-    unconfirmed: std::collections::HashSet<String>,
-}
-
-impl Tasks {
-    pub fn follow<F: Future<Output = ()> + Send + 'static>(
-        &mut self,
-        event: kube::runtime::watcher::Event<Pod>,
-        task: impl FnOnce(Pod) -> Option<F>,
-    ) {
-        use kube::runtime::watcher::Event::*;
-        let gone = match event {
-            Init => return self.unconfirmed = self.running.keys().cloned().collect(),
-            InitDone => std::mem::take(&mut self.unconfirmed),
-            Delete(pod) => pod.uid().into_iter().collect(),
-            InitApply(pod) | Apply(pod) => {
-                let uid = pod.uid().unwrap_or_default();
-                self.unconfirmed.remove(&uid);
-                if !self.running.contains_key(&uid) {
-                    self.running
-                        .extend(task(pod).map(|task| (uid, tokio::spawn(task).abort_handle())));
-                }
-                return;
-            }
-        };
-        gone.iter().filter_map(|uid| self.running.remove(uid)).for_each(|task| task.abort());
-    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,9 @@ mod deadline;
 mod events;
 mod gate;
 mod judging;
+mod kube_api;
 mod node_info;
+mod pod_tasks;
 mod server;
 mod uninstall;
 

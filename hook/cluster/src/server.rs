@@ -1,11 +1,9 @@
-//! What the long-running commands share: an HTTP server, metrics, watches and the signal to stop.
+//! What the long-running commands share: an HTTP server, metrics and the signal to stop.
 
 use anyhow::{Context, Result};
-use futures_util::{Stream, StreamExt};
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::{Request, StatusCode};
-use kube::runtime::{WatchStreamExt, watcher};
 use std::net::{Ipv4Addr, Ipv6Addr};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -73,46 +71,4 @@ pub async fn stopped() -> Result<()> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     Ok(())
-}
-
-/// A watch that never ends. Its errors are logged, and it starts again after each.
-pub fn watch<K>(
-    api: kube::Api<K>,
-    fields: &str,
-) -> impl Stream<Item = watcher::Event<K>> + Unpin + use<K>
-where
-    K: kube::Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
-{
-    // A page of large objects is the most that is ever in memory.
-    let config = watcher::Config::default().fields(fields).page_size(100);
-    let log = |error: &watcher::Error| tracing::warn!("a watch broke off: {error}");
-    let events = watcher(api, config).default_backoff();
-    Box::pin(events.filter_map(move |event| std::future::ready(event.inspect_err(log).ok())))
-}
-
-/// Visits every object, a page at a time.
-pub async fn each<K>(
-    api: &kube::Api<K>,
-    fields: &str,
-    mut visit: impl AsyncFnMut(K) -> Result<()>,
-) -> Result<()>
-where
-    K: Clone + serde::de::DeserializeOwned + std::fmt::Debug,
-{
-    let mut which = kube::api::ListParams::default().fields(fields).limit(100);
-    loop {
-        let page = api.list(&which).await?;
-        for object in page.items {
-            visit(object).await?;
-        }
-        match page.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => which = which.continue_token(&token),
-            None => return Ok(()),
-        }
-    }
-}
-
-/// The HTTP status with which the API server refused a request.
-pub fn status_of(error: &kube::Error) -> Option<u16> {
-    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }

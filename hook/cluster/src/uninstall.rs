@@ -1,7 +1,7 @@
 //! The chart's pre-delete hook. Helm would take the agents' permissions away as it stops them, and
 //! leave gated pods with nothing to open their gates.
 
-use crate::{gate, node_info, server};
+use crate::{gate, kube_api, node_info};
 use anyhow::Result;
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -25,7 +25,7 @@ pub struct Arguments {
 
 fn unless_gone<T>(result: kube::Result<T>) -> Result<()> {
     match result {
-        Err(error) if server::status_of(&error) != Some(404) => Err(error.into()),
+        Err(error) if kube_api::status_of(&error) != Some(404) => Err(error.into()),
         _ => Ok(()),
     }
 }
@@ -43,13 +43,13 @@ pub async fn run(client: kube::Client, Arguments { webhook, daemon_set }: Argume
             break;
         }
     }
-    server::each(&Api::<Pod>::all(client.clone()), gate::UNSCHEDULED, async |pod| {
+    kube_api::each(&Api::<Pod>::all(client.clone()), gate::UNSCHEDULED, async |pod| {
         _ = tokio::time::timeout(Duration::from_secs(10), gate::open(&client, &pod, &[])).await;
         Ok(())
     })
     .await?;
     let nodes = Api::<Node>::all(client);
-    server::each(&nodes, "", async |node| match node.labels().contains_key(node_info::CLASS) {
+    kube_api::each(&nodes, "", async |node| match node.labels().contains_key(node_info::CLASS) {
         true => node_info::remove(&nodes, &node.name_any()).await,
         false => Ok(()),
     })

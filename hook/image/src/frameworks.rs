@@ -7,7 +7,7 @@ use super::root::{Folder, ImageFile, ImageRoot};
 use cudagate_sdk::{Framework, Object, Pattern};
 use std::rc::Rc;
 
-struct Known {
+struct KnownFramework {
     name: &'static str,
     /// The package folder whose presence hides any copy later on `sys.path`.
     package: &'static str,
@@ -22,11 +22,11 @@ const fn known(
     package: &'static str,
     distribution: &'static str,
     libraries: &'static [&'static str],
-) -> Known {
-    Known { name, package, distribution, libraries }
+) -> KnownFramework {
+    KnownFramework { name, package, distribution, libraries }
 }
 
-const FRAMEWORKS: [Known; 13] = [
+const FRAMEWORKS: [KnownFramework; 13] = [
     known(
         "torch",
         "torch",

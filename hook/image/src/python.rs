@@ -1,11 +1,9 @@
 //! Python environments, found from the variables and the entry point without walking the image.
 
 use super::loader::add;
-
 use super::root::{Folder, ImageRoot};
 use crate::Process;
 use cudagate_formats::ImagePath;
-
 use std::rc::Rc;
 
 pub const MAX_ENVIRONMENTS: usize = 8;

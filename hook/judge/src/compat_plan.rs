@@ -11,7 +11,7 @@ use serde::Serialize;
 use std::collections::BTreeSet;
 
 #[derive(Default, Serialize)]
-pub struct Plan {
+pub struct CompatPlan {
     pub packages: Vec<Package>,
     /// The images that need nothing more.
     pub fine: Vec<String>,
@@ -64,7 +64,7 @@ fn fewest(count: usize, needs: &[(&str, u32)]) -> u32 {
         .unwrap_or(0)
 }
 
-pub fn plan(policies: &PolicySet, images: &[(String, &Subject)], node: &Node) -> Plan {
+pub fn plan(policies: &PolicySet, images: &[(String, &Subject)], node: &Node) -> CompatPlan {
     let releases: BTreeSet<_> = compat::packages().map(|(cuda, _)| cuda).collect();
     let is_usable =
         |set: &SetFiles| compat::obstacle(&set.facts, &node.host, node.host.gpus.iter()).is_none();
@@ -72,7 +72,7 @@ pub fn plan(policies: &PolicySet, images: &[(String, &Subject)], node: &Node) ->
         releases.into_iter().rev().filter_map(supposed).filter(is_usable).take(16).collect();
     candidates.reverse();
     let judge = |subject, node: &Node| decide(policies, subject, node).judgement.outcome;
-    let (mut plan, mut needs) = (Plan::default(), Vec::new());
+    let (mut plan, mut needs) = (CompatPlan::default(), Vec::new());
     for (image, subject) in images {
         let Some(why) = shortfall(&judge(subject, node)) else {
             plan.fine.push(image.clone());

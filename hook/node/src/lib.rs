@@ -18,14 +18,13 @@ pub use probe::{Freshness, ProbeOptions, probe};
 use crate::error::Result;
 use cudagate_formats::catalog;
 use cudagate_formats::elf::Symbols;
+use cudagate_formats::platform::Platform;
 use cudagate_sdk::{Attempt, DriverSet, Gpu, Host, SetId, Source, Version};
 use cudagate_system::ensure;
 use cudagate_system::text_file;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-
-use cudagate_formats::platform::Platform;
 
 const FORMAT: u32 = 1;
 pub const DEFAULT_STORE: &str = "/var/lib/cudagate/compat";

@@ -6,10 +6,9 @@
 use super::child::{Api, Child, Report};
 use super::{DriverFiles, FORMAT, Node, SetFiles, cuda, driver_files, kernel, store};
 use cudagate_formats::catalog;
-use cudagate_system::cache::Cache;
-
 use cudagate_sdk::cuda::limits;
 use cudagate_sdk::{AttemptState, Gpu, Host, Source, Uvm};
+use cudagate_system::cache::Cache;
 use cudagate_system::files::{self, Stamps};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -1,11 +1,10 @@
 //! The site's compat store: folders of unpacked compat packages.
 
 use super::{Library, SetFiles};
-use cudagate_formats::catalog;
-use cudagate_system::files::{self, Stamps};
-
 use crate::error::{Context, Error, Result};
+use cudagate_formats::catalog;
 use cudagate_sdk::{Source, Version};
+use cudagate_system::files::{self, Stamps};
 use cudagate_system::trust;
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};

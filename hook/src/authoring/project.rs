@@ -35,7 +35,7 @@ pub fn create(folder: &Path) -> Result<String> {
         (folder.join("sdk").join(path), text.replace("\n[lints]\nworkspace = true\n", ""))
     });
     for (path, text) in template.chain(sdk) {
-        files::replace(&path, text.as_bytes(), files::Lifetime::Brief)?;
+        files::replace(&path, text.as_bytes(), files::Durability::Unsynced)?;
     }
     Ok(name)
 }

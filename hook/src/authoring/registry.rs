@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cudagate_judge::Site;
 use cudagate_judge::config::{Config, ConfigFile, Document, Mode, OnError, Origin, Trial};
 use cudagate_judge::wasm::{BUNDLED, Metadata, Policy};
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use cudagate_system::text_file::{self, Style};
 use std::path::{Path, PathBuf};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, TableLike, value};
@@ -78,7 +78,7 @@ impl Editor {
     /// Modules stay, since an earlier copy of the file may be put back.
     fn save(&self) -> Result<()> {
         let text = self.style.encode(self.document.to_string().trim_start_matches('\n'));
-        Ok(files::replace(&self.path, &text, Lifetime::Lasting)?)
+        Ok(files::replace(&self.path, &text, Durability::Synced)?)
     }
 }
 
@@ -188,7 +188,7 @@ pub fn add(file: &ConfigFile, module: &Path, options: &Options) -> Result<(Strin
     )?
     .configure(&entry.settings)?;
     let installed = editor.path.with_file_name(&relative);
-    files::replace(&installed, &wasm, Lifetime::Lasting)?;
+    files::replace(&installed, &wasm, Durability::Synced)?;
     cudagate_system::trust::check_if_root(&installed)
         .inspect_err(|_| _ = std::fs::remove_file(&installed))?;
     editor.save()?;

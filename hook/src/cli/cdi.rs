@@ -3,7 +3,7 @@ use crate::runtime::cdi;
 use anyhow::Result;
 use cudagate_judge::Site;
 use cudagate_judge::config::ConfigFile;
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -31,7 +31,7 @@ pub fn run(config: &ConfigFile, Command::Generate { output, kind }: Command) -> 
             files::replace(
                 &path,
                 (serde_json::to_string_pretty(&specification)? + "\n").as_bytes(),
-                Lifetime::Lasting,
+                Durability::Synced,
             )?;
             let devices = output::count(specification.devices.len(), "device name");
             output::say(format!(

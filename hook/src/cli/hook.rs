@@ -1,6 +1,6 @@
 use crate::exit::Exit;
 use crate::oci::HookStage;
-use crate::runtime::{hook, variables};
+use crate::runtime::{Stage, hook, variables};
 use anyhow::Result;
 use cudagate_judge::config::ConfigFile;
 use std::ffi::OsString;
@@ -16,20 +16,6 @@ pub struct Arguments {
     /// The last NVIDIA_DISABLE_REQUIRE was set by cudagate-runtime
     #[arg(long, hide = true)]
     lifted_require: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-#[value(rename_all = "camelCase")]
-enum Stage {
-    Prestart,
-    CreateRuntime,
-    CreateContainer,
-    /// podman's stage for editing the configuration; sets variables
-    Precreate,
-    /// enroot's last hook
-    Enroot,
-    /// enroot's hook ahead of NVIDIA's
-    EnrootEarly,
 }
 
 pub fn run(

@@ -1,5 +1,5 @@
 use super::{Exit, output};
-use crate::install::{self, Engine, Plan, Root, in_use};
+use crate::install::{self, Engine, InstallPlan, Root, in_use};
 use anyhow::Result;
 use cudagate_judge::Site;
 use cudagate_judge::config::ConfigFile;
@@ -94,7 +94,7 @@ pub fn uninstall(
 
 fn carry_out(
     engine: Engine,
-    Plan { steps, notes, .. }: &Plan,
+    InstallPlan { steps, notes, .. }: &InstallPlan,
     root: &Root,
     dry_run: bool,
     if_nothing: &str,

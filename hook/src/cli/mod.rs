@@ -64,7 +64,7 @@ enum Command {
     /// Find out which compat packages are needed, and manage the compat store
     #[command(subcommand)]
     Compat(compat::Command),
-    /// Tell the story of a container's start: what was found, what was done, and the fix
+    /// Show why a container was allowed, repaired or refused, and the fix
     Why(why::Arguments),
     /// Explain a finding's code, or an error from CUDA
     Explain(explain::Arguments),

@@ -3,13 +3,13 @@ use super::{Exit, policy};
 use crate::authoring::case;
 use crate::site::bundle::{self, Bundle};
 use crate::site::lint;
-use crate::site::store::{Store, Taken};
+use crate::site::store::{PullOutcome, Store};
 use anyhow::{Context, Result, ensure};
 use cudagate_judge::Site;
 use cudagate_judge::config::{BundleConfig, ConfigFile, Trial, sources};
 use cudagate_registry::cosign::{self, Key};
 use cudagate_registry::{Artifacts, Options, PREFIX};
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use cudagate_system::{text_file, trust};
 use std::path::{Path, PathBuf};
 
@@ -70,7 +70,7 @@ fn pack(folder: &Path, path: &Path, serial: Option<u64>) -> Result<Exit> {
     files::replace(
         path,
         &Bundle::of(&folder, &site.config, serial)?.to_bytes()?,
-        Lifetime::Lasting,
+        Durability::Synced,
     )?;
     output::say(format!("Wrote {}, with the serial {serial}.", path.display()))
         .map(|()| Exit::Success)
@@ -117,12 +117,12 @@ fn pull(store: &Store<'_>, source: Option<String>, quiet: bool) -> Result<()> {
     };
     let taken = fetch(&source, store.settings).and_then(|bytes| store.take(&bytes));
     match taken.with_context(|| format!("nothing was changed: {source}"))? {
-        Taken::New(name) => {
+        PullOutcome::New(name) => {
             output::say(format!("Bundle {name} is in force, from the next container on."))
         }
         _ if quiet => Ok(()),
-        Taken::InForce(name) => output::say(format!("Bundle {name} is in force already.")),
-        Taken::RolledBack(name) => {
+        PullOutcome::InForce(name) => output::say(format!("Bundle {name} is in force already.")),
+        PullOutcome::RolledBack(name) => {
             output::say(format!("Bundle {name} was rolled back, and stays so."))
         }
     }

@@ -4,7 +4,6 @@ use super::output;
 pub use cudagate_formats::catalog::driver_version as driver;
 use cudagate_formats::platform::Platform;
 use cudagate_node::SetFiles;
-
 use std::path::PathBuf;
 
 pub fn cpu(text: &str) -> Result<&'static Platform, &'static str> {

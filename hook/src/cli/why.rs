@@ -8,7 +8,7 @@ use cudagate_judge::record::Record;
 use cudagate_judge::record::replay::WhatIf;
 use std::collections::BTreeMap;
 
-/// The ranks of a job mostly have one story.
+/// The ranks of a job mostly have the same outcome.
 const MOST_STORIES: usize = 8;
 
 #[derive(clap::Args)]

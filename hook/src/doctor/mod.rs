@@ -8,11 +8,10 @@ mod start;
 
 pub use health::{Health, Status};
 
-use cudagate_judge::config::ConfigFile;
-use cudagate_node::Freshness;
-
 use anyhow::Result;
 use cudagate_judge::Site;
+use cudagate_judge::config::ConfigFile;
+use cudagate_node::Freshness;
 use serde::Serialize;
 
 #[derive(Serialize)]

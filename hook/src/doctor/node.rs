@@ -9,7 +9,6 @@ use cudagate_judge::{Container, Site};
 use cudagate_node::{Node, kernel};
 use cudagate_sdk::cuda::compat;
 use cudagate_sdk::{DriverSet, Finding, Severity, Source};
-
 use std::rc::Rc;
 
 /// What the bundled policy for the node's health makes of a compute container that gets every GPU.

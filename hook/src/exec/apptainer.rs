@@ -1,7 +1,7 @@
 //! Apptainer and Singularity.
 
 use super::Tool;
-use super::command_line::{self, Flags, Launch};
+use super::command_line::{self, Flags, ToolContainer};
 use super::provision::{Provision, scratch};
 use anyhow::Result;
 use cudagate_formats::{Env, ImagePath};
@@ -176,7 +176,7 @@ impl Tool for Apptainer {
         usual.chain(binds).chain(mounts).collect()
     }
 
-    fn launch(&self, _: &Reader, image: &oci_spec::image::Config) -> Launch {
+    fn launch(&self, _: &Reader, image: &oci_spec::image::Config) -> ToolContainer {
         let is_clean =
             self.is_on(&["-e", "--cleanenv", "-C", "--containall", "--compat"], "CLEANENV");
         let mut env = if is_clean { Env::default() } else { self.host.clone() };
@@ -213,7 +213,7 @@ impl Tool for Apptainer {
             .collect(),
         };
         let here = || std::env::current_dir().unwrap_or_default().display().to_string();
-        Launch {
+        ToolContainer {
             args,
             env,
             cwd: self.flags.values(&["--pwd", "--cwd"]).last().map_or_else(here, str::to_owned),
@@ -236,7 +236,7 @@ impl Tool for Apptainer {
             };
             let script: String = lasting.iter().map(export).collect();
             let path = scratch(&script)?;
-            files::replace(&path, script.as_bytes(), files::Lifetime::Brief)?;
+            files::replace(&path, script.as_bytes(), files::Durability::Unsynced)?;
             added.extend([
                 "--bind".into(),
                 format!("{}:/.singularity.d/env/99-zz-cudagate.sh:ro", path.display()),

@@ -1,7 +1,7 @@
 //! Charliecloud's `ch-run`.
 
 use super::Tool;
-use super::command_line::{self, Flags, Launch};
+use super::command_line::{self, Flags, ToolContainer};
 use super::provision::{Provision, scratch};
 use anyhow::{Context, Result};
 use cudagate_formats::{Env, ImagePath};
@@ -79,7 +79,7 @@ impl Tool for Charliecloud {
         usual.chain(self.flags.values(&["-b", "--bind"]).map(command_line::bind)).collect()
     }
 
-    fn launch(&self, reader: &Reader, image: &oci_spec::image::Config) -> Launch {
+    fn launch(&self, reader: &Reader, image: &oci_spec::image::Config) -> ToolContainer {
         let mut env = self.host.clone();
         // ch-run sets the image's variables only when told to. Its declarations hold all the same.
         let own = Env::parse(image.env().iter().flatten());
@@ -109,7 +109,7 @@ impl Tool for Charliecloud {
                 env.set(name, &Vec::from_iter(items).join(":"));
             }
         }
-        Launch {
+        ToolContainer {
             args: self.command.clone(),
             env,
             cwd: self.flags.values(&["-c", "--cd"]).last().unwrap_or("/").into(),

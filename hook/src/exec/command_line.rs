@@ -58,7 +58,7 @@ pub fn bind(text: &str) -> (ImagePath, Option<PathBuf>) {
 }
 
 /// The container that a command line starts.
-pub struct Launch {
+pub struct ToolContainer {
     pub args: Vec<String>,
     pub env: Env,
     pub cwd: String,

@@ -38,7 +38,11 @@ trait Tool {
     fn brings_driver(&self) -> bool;
     /// Destinations, and their sources on the host.
     fn volumes(&self) -> Vec<(ImagePath, Option<PathBuf>)>;
-    fn launch(&self, reader: &Reader, image: &oci_spec::image::Config) -> command_line::Launch;
+    fn launch(
+        &self,
+        reader: &Reader,
+        image: &oci_spec::image::Config,
+    ) -> command_line::ToolContainer;
     /// The command line with the provision in it. `env` is what the container would have had.
     fn words(&self, provision: &Provision, env: &Env) -> Result<Vec<String>>;
 }
@@ -53,7 +57,10 @@ fn open(image: &str, job: Option<&Job>) -> Result<(Rc<dyn Tree>, String)> {
     let path = Path::new(image).canonicalize().context("it is no file or folder here")?;
     let name = path.display().to_string();
     if path.is_dir() {
-        return Ok((Rc::new(LiveTree::open(&path)?.in_burst(slurm::burst(job, &name))), name));
+        return Ok((
+            Rc::new(LiveTree::open(&path)?.with_job_key(slurm::job_key(job, &name))),
+            name,
+        ));
     }
     anyhow::ensure!(squashfs::is_one(&path), "it is neither a SIF nor a squashfs");
     Ok((Rc::new(Squashfs::open(&path, Platform::NATIVE)?), name))
@@ -67,7 +74,8 @@ fn judge(file: &ConfigFile, tool: &dyn Tool, job: Option<&Job>) -> Result<Start>
     clock.lap(Step::Probe);
     let ((image, name), volumes) = (open(tool.image(), job)?, tool.volumes());
     let bare = site.reader(image.clone(), Platform::NATIVE);
-    let command_line::Launch { args, env, cwd } = tool.launch(&bare, &start_files::config(&bare));
+    let command_line::ToolContainer { args, env, cwd } =
+        tool.launch(&bare, &start_files::config(&bare));
     let mut container = Container {
         devices: Some(slurm::nodes(job, &Env::default(), &node)),
         process: Process { args, env, cwd, uid: rustix::process::getuid().as_raw() },

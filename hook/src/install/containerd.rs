@@ -4,7 +4,6 @@ use super::engines::{DEFAULT_RUNTIME, NAMED_RUNTIME, Planner, RuntimeKind, key};
 use super::settings::Settings;
 use super::{Edit, Root};
 use anyhow::{Context, Result};
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

@@ -6,7 +6,7 @@ use super::receipt::receipt;
 use super::{Engine, Root, containerd};
 use crate::runtime::WRAPPER;
 use anyhow::Result;
-use cudagate_system::files::{self, Identity, Lifetime};
+use cudagate_system::files::{self, Durability, Identity};
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
@@ -119,7 +119,7 @@ pub fn note_daemon(engine: Engine, root: &Root) -> Result<()> {
         Some(process) if defaults_to_wrapper(engine, root).unwrap_or(false) => Ok(files::replace(
             &restart_note(engine),
             process.to_string().as_bytes(),
-            Lifetime::Brief,
+            Durability::Unsynced,
         )?),
         _ => Ok(()),
     }

@@ -27,7 +27,6 @@ use anyhow::{Context, Result, ensure};
 use cudagate_judge::config::ConfigFile;
 use receipt::{Changed, other_receipts, receipt, receipt_path, shared_with_others};
 use serde_json::Value;
-
 use std::path::{Path, PathBuf};
 use step::Action;
 
@@ -45,7 +44,7 @@ enum Edit {
 
 /// The changes for one engine.
 #[derive(Default)]
-pub struct Plan {
+pub struct InstallPlan {
     pub steps: Vec<Step>,
     /// What to tell the admin.
     pub notes: Vec<String>,
@@ -76,7 +75,7 @@ pub fn plan_install(
     root: &Root,
     config: &ConfigFile,
     is_implied: bool,
-) -> Result<Plan> {
+) -> Result<InstallPlan> {
     let engines::Planner { edits, notes, uses_nvidia, .. } = engine.plan(root, config)?;
     let mut receipt =
         receipt(engine, root)?.unwrap_or(receipt::Receipt { is_implied, ..Default::default() });
@@ -173,5 +172,9 @@ pub fn plan_install(
         action: Action::Write(serde_json::to_vec_pretty(&receipt)?),
         is_visible: false,
     });
-    Ok(Plan { steps: backups.into_iter().chain(steps).collect(), notes, then_nvidia: uses_nvidia })
+    Ok(InstallPlan {
+        steps: backups.into_iter().chain(steps).collect(),
+        notes,
+        then_nvidia: uses_nvidia,
+    })
 }

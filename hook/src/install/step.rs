@@ -2,7 +2,7 @@
 
 use super::Root;
 use anyhow::{Context, Result, ensure};
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use std::path::PathBuf;
 
 pub struct Step {
@@ -39,10 +39,10 @@ impl Step {
         );
         match &self.action {
             Action::Write(contents) => {
-                return Ok(files::replace(&path, contents, Lifetime::Lasting)?);
+                return Ok(files::replace(&path, contents, Durability::Synced)?);
             }
             Action::WriteProgram(contents) => {
-                files::replace(&path, contents, Lifetime::Lasting)?;
+                files::replace(&path, contents, Durability::Synced)?;
                 std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755))
             }
             Action::Copy(original) => std::fs::copy(root.host_path(original), &path)

@@ -5,13 +5,13 @@ use super::engines::{DEFAULT_RUNTIME, key};
 use super::receipt::{receipt, receipt_path, shared_with_others};
 use super::settings::Settings;
 use super::step::Action;
-use super::{BACKUP, Engine, Plan, Root, Step, in_use};
+use super::{BACKUP, Engine, InstallPlan, Root, Step, in_use};
 use anyhow::Result;
 use cudagate_judge::config::ConfigFile;
 use std::path::Path;
 
-pub fn plan_uninstall(engine: Engine, root: &Root, config: &ConfigFile) -> Result<Plan> {
-    let Some(receipt) = receipt(engine, root)? else { return Ok(Plan::default()) };
+pub fn plan_uninstall(engine: Engine, root: &Root, config: &ConfigFile) -> Result<InstallPlan> {
+    let Some(receipt) = receipt(engine, root)? else { return Ok(InstallPlan::default()) };
     let (mut steps, mut notes, mut tidying) = (Vec::new(), Vec::new(), Vec::new());
     // docker cannot start a container whose runtime it no longer knows.
     let keeps_runtime = in_use::docker_needs_default(engine, root)?;
@@ -71,7 +71,11 @@ pub fn plan_uninstall(engine: Engine, root: &Root, config: &ConfigFile) -> Resul
         action: Action::RemoveIfEmpty,
         is_visible: false,
     }));
-    Ok(Plan { steps, notes, then_nvidia: receipt.uses_nvidia && nvidia_is_spare(engine, root)? })
+    Ok(InstallPlan {
+        steps,
+        notes,
+        then_nvidia: receipt.uses_nvidia && nvidia_is_spare(engine, root)?,
+    })
 }
 
 /// Whether cudagate is under NVIDIA's runtime only because `engine` uses that.

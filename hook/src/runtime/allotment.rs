@@ -7,6 +7,9 @@ use crate::oci::{Spec, docker_folder, gpus};
 use cudagate_formats::{GpuList, gpu_list};
 use cudagate_judge::config::GpusFromVariable;
 use cudagate_judge::config::toolkit::ToolkitConfig;
+use cudagate_judge::plan::OwnCode;
+use cudagate_node::{Node, devices};
+use cudagate_sdk::{Capability, DeviceNode};
 use serde::Deserialize;
 use std::path::Path;
 
@@ -64,6 +67,20 @@ pub fn may_ask(spec: &Spec, toolkit: &ToolkitConfig) -> bool {
         || markers(spec).next().is_some()
         || !annotated_devices(spec, toolkit).is_empty()
         || toolkit.swarm_variables.iter().any(|name| env.get(name).is_some())
+}
+
+/// The nodes for a request. One for a GPU that the node lacks is a refusal, and no malfunction.
+pub fn requested_nodes(
+    list: &GpuList,
+    node: &Node,
+    capabilities: &[Capability],
+) -> anyhow::Result<Vec<DeviceNode>> {
+    devices::nodes(list, node, capabilities).map_err(|error| match error {
+        cudagate_node::Error::UnknownDevice { .. } => {
+            anyhow::anyhow!(OwnCode::UnknownDevice.refusal(error))
+        }
+        error => error.into(),
+    })
 }
 
 impl Allotment {

@@ -98,7 +98,10 @@ pub fn generate(file: &ConfigFile, node: &Node, kind: &str) -> Result<Specificat
     let container_edits = Edits {
         // Otherwise a runtime that serves the variable would add the GPUs that the image asks for.
         env: vec!["NVIDIA_VISIBLE_DEVICES=void"],
-        hooks: vec![HookEdit { hook_name, hook: hook_entry(file, hook_name, &[GPU_FLAG])? }],
+        hooks: vec![HookEdit {
+            hook_name,
+            hook: hook_entry(file, super::Stage::CreateRuntime, &[GPU_FLAG])?,
+        }],
         ..edits(node, &devices::control_nodes(node, &[Capability::Compute, Capability::Display]))
     };
     // 0.5.0 is the first version in which a device's name may begin with a digit.

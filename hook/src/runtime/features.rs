@@ -68,7 +68,7 @@ pub fn requests(spec: &Spec, toolkit: &ToolkitConfig, node: &Node) -> Vec<Reques
         _ if !allotment::may_use_variables(spec, toolkit) => {
             vec![Err("the site takes such requests only from privileged containers".into())]
         }
-        // A channel is what keeps one job's memory from another's.
+        // IMEX channels isolate jobs' GPU memory, so no container gets them all.
         Some(GpuList::All) => vec![Err("channels are given only by number".into())],
         Some(GpuList::Named(ids)) => {
             ids.iter().take(MAX_CHANNELS).map(|id| channel(node, id)).collect()

@@ -5,11 +5,10 @@ use super::edit::Draft;
 use super::open_site;
 use crate::oci::Spec;
 use crate::oci::gpus::{self, Evidence};
+use anyhow::{Context, Result};
 use cudagate_judge::Site;
 use cudagate_judge::config::ConfigFile;
 use cudagate_node::devices;
-
-use anyhow::{Context, Result};
 use cudagate_sdk::Stage;
 use std::io::{Read, Write};
 use std::path::Path;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use cudagate_judge::config::{Config, Origin, sources};
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -125,7 +125,7 @@ impl Bundle {
 
     pub fn unpack(&self, folder: &Path) -> Result<()> {
         Ok(self.files.iter().try_for_each(|(path, bytes)| {
-            files::replace(&folder.join(path), bytes, Lifetime::Lasting)
+            files::replace(&folder.join(path), bytes, Durability::Synced)
         })?)
     }
 }

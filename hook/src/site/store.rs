@@ -31,7 +31,7 @@ impl std::fmt::Display for Name {
     }
 }
 
-pub enum Taken {
+pub enum PullOutcome {
     New(Name),
     InForce(Name),
     RolledBack(Name),
@@ -90,7 +90,7 @@ impl Store<'_> {
     }
 
     /// `bytes` must have had their signature checked.
-    pub fn take(&self, bytes: &[u8]) -> Result<Taken> {
+    pub fn take(&self, bytes: &[u8]) -> Result<PullOutcome> {
         let (bundle, _lock, dir) = (Bundle::parse(bytes)?, self.lock()?, &self.settings.dir);
         let name = Name {
             serial: bundle.serial,
@@ -98,10 +98,10 @@ impl Store<'_> {
         };
         match self.kept().pop() {
             Some(newest) if newest == name && self.current()? == Some(newest.clone()) => {
-                return Ok(Taken::InForce(name));
+                return Ok(PullOutcome::InForce(name));
             }
             Some(newest) if newest == name && dir.join(ROLLED_BACK).exists() => {
-                return Ok(Taken::RolledBack(name));
+                return Ok(PullOutcome::RolledBack(name));
             }
             // An earlier pull was cut short.
             Some(newest) if newest == name => {}
@@ -137,7 +137,7 @@ impl Store<'_> {
         {
             _ = std::fs::remove_dir_all(dir.join(&old.text));
         }
-        Ok(Taken::New(name))
+        Ok(PullOutcome::New(name))
     }
 
     /// To the bundle with that serial, or else to the one before the one in force.

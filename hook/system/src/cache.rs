@@ -4,7 +4,6 @@
 //! rootless containers gain from root's.
 
 use crate::files::{self, Identity};
-
 use crate::trust;
 use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::Serialize;

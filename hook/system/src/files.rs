@@ -65,16 +65,16 @@ impl Stamps {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lifetime {
+pub enum Durability {
     /// It must survive a power cut.
-    Lasting,
+    Synced,
     /// It is about to be read, and is not worth waiting for the disk.
-    Brief,
+    Unsynced,
 }
 
 /// Writes a file by rename, so that readers see the old or the new. An existing file keeps its
 /// owner and mode, and a link to it stays a link.
-pub fn replace(path: &Path, contents: &[u8], lifetime: Lifetime) -> Result<()> {
+pub fn replace(path: &Path, contents: &[u8], durability: Durability) -> Result<()> {
     let write = || -> Result<()> {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().ok_or(Error::IsRoot)?;
@@ -88,7 +88,7 @@ pub fn replace(path: &Path, contents: &[u8], lifetime: Lifetime) -> Result<()> {
         }
         file.as_file()
             .set_permissions(old.map_or(Permissions::from_mode(0o644), |old| old.permissions()))?;
-        if lifetime == Lifetime::Lasting {
+        if durability == Durability::Synced {
             file.as_file().sync_all()?;
         }
         file.persist(&path).map_err(|failed| failed.error)?;
@@ -122,7 +122,7 @@ pub fn create_folders(path: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// A folder's entries, sorted. None if it cannot be read.
+/// A folder's entries, sorted. Empty if it cannot be read.
 pub fn list(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> =
         folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();

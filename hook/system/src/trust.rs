@@ -1,4 +1,4 @@
-//! Root does not take orders from files that another user can write.
+//! Ownership and permission checks: root uses no file that another user can write.
 
 use crate::error::{Context, Error, Result};
 use rustix::fs::Stat;
@@ -91,7 +91,7 @@ fn check_steps(path: &Path, may_be_sticky: bool) -> Result<()> {
     Ok(())
 }
 
-/// [`check`], for root only: other users may take orders from whom they like.
+/// [`check`] when running as root. For other users it always passes.
 pub fn check_if_root(path: &Path) -> Result<()> {
     if geteuid().is_root() && host_uid() == 0 { check(path) } else { Ok(()) }
 }

@@ -2,7 +2,6 @@
 
 use crate::package::PackageSpec;
 use crate::range::{Bytes, Range};
-
 use cudagate_sdk::{
     Brand, Component, ComputeCapability, CudaVersion, Gpu, Input, Pattern, Reach, Version, ask,
     file_name, require,

@@ -1,7 +1,7 @@
 //! Mount points in folders that are read-only.
 
 use super::{Mounter, create};
-use crate::bind::{self, Access, Spot};
+use crate::bind::{self, Access, NameInFolder};
 use crate::error::{Error, Result};
 use cudagate_formats::ImagePath;
 use cudagate_image::Folder;
@@ -28,11 +28,13 @@ impl Mounter<'_> {
         let parent = self
             .fd(&*self.view.folder(folder.path.parent().as_bytes()).ok_or(Error::ParentGone)?)?;
         let mode = rustix::fs::fstat(&*original)?.st_mode & 0o7777;
-        let mirror =
-            self.mount_tmpfs(Spot { folder: parent.as_fd(), name: folder.path.name_os() }, mode)?;
+        let mirror = self.mount_tmpfs(
+            NameInFolder { folder: parent.as_fd(), name: folder.path.name_os() },
+            mode,
+        )?;
         for name in listing.names.iter().map(OsStr::new) {
-            let entry = Spot { folder: original.as_fd(), name }.open()?;
-            let spot = Spot { folder: mirror.as_fd(), name };
+            let entry = NameInFolder { folder: original.as_fd(), name }.open()?;
+            let place = NameInFolder { folder: mirror.as_fd(), name };
             match FileType::from_raw_mode(rustix::fs::fstat(&entry)?.st_mode) {
                 FileType::Symlink => rustix::fs::symlinkat(
                     rustix::fs::readlinkat(&entry, "", Vec::new())?,
@@ -40,10 +42,10 @@ impl Mounter<'_> {
                     name,
                 )?,
                 kind => {
-                    create(spot, kind == FileType::Directory)?;
-                    bind::bind(&entry, spot, &spot.open()?, Access::Unchanged)?;
+                    create(place, kind == FileType::Directory)?;
+                    bind::bind(&entry, place, &place.open()?, Access::Unchanged)?;
                     if self.container.read_only && mount_id(&entry) == mount_id(&*original) {
-                        bind::restrict(&spot.open()?, MountFlags::RDONLY)?;
+                        bind::restrict(&place.open()?, MountFlags::RDONLY)?;
                     }
                 }
             }

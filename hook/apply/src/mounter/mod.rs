@@ -8,7 +8,7 @@ mod write;
 
 pub use work::has_run;
 
-use super::bind::{self, Access, Spot};
+use super::bind::{self, Access, NameInFolder};
 use crate::error::{Context, Error, Result};
 use cudagate_formats::ImagePath;
 use cudagate_image::{Folder, Found};
@@ -54,8 +54,8 @@ impl<'a> Mounter<'a> {
         self.view.folder_fd(folder).with_context(|| format!("cannot open {}", folder.path))
     }
 
-    fn mount_tmpfs(&mut self, spot: Spot<'_>, mode: u32) -> Result<Rc<OwnedFd>> {
-        let point = spot.open()?;
+    fn mount_tmpfs(&mut self, place: NameInFolder<'_>, mode: u32) -> Result<Rc<OwnedFd>> {
+        let point = place.open()?;
         self.contain(&point)?;
         let mount = |extra: &str| -> Result<()> {
             let options = CString::new(format!("mode={mode:o},size=32m{extra}"))?;
@@ -71,7 +71,7 @@ impl<'a> Mounter<'a> {
             Some(label) => mount(&format!(",context=\"{label}\"")).or_else(|_| mount("")),
             None => mount(""),
         }?;
-        let mounted = Rc::new(spot.open()?);
+        let mounted = Rc::new(place.open()?);
         let id = mount_id(&*mounted)
             .filter(|id| Some(*id) != mount_id(&point) && self.mounts.find(*id).is_none());
         self.own.push((id.ok_or(Error::FolderReplaced)?, mounted.clone()));
@@ -95,16 +95,16 @@ impl<'a> Mounter<'a> {
             if self.can_create_in(&folder) { self.fd(&folder)? } else { self.mirror(&folder)? };
         let last = names.pop().ok_or(Error::EmptyPath)?;
         for name in names {
-            let spot = Spot { folder: here.as_fd(), name: OsStr::from_bytes(&name) };
-            create(spot, true)?;
+            let place = NameInFolder { folder: here.as_fd(), name: OsStr::from_bytes(&name) };
+            create(place, true)?;
             here = Rc::new(rustix::fs::openat(
                 &*here,
-                spot.name,
+                place.name,
                 OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
                 Mode::empty(),
             )?);
         }
-        create(Spot { folder: here.as_fd(), name: OsStr::from_bytes(&last) }, is_folder)?;
+        create(NameInFolder { folder: here.as_fd(), name: OsStr::from_bytes(&last) }, is_folder)?;
         self.view.forget(&folder);
         Ok((here, last))
     }
@@ -125,7 +125,11 @@ impl<'a> Mounter<'a> {
             FileType::from_raw_mode(rustix::fs::fstat(source)?.st_mode) == FileType::Directory;
         tracing::debug!(destination = ?destination.to_string(), "mounting");
         let (folder, name) = self.mount_point(destination, is_folder)?;
-        self.bind(source, Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) }, access)?;
+        self.bind(
+            source,
+            NameInFolder { folder: folder.as_fd(), name: OsStr::from_bytes(&name) },
+            access,
+        )?;
         if is_folder {
             self.view.refresh();
         }
@@ -138,7 +142,7 @@ impl<'a> Mounter<'a> {
         let (folder, name) = self.existing(path)?;
         self.bind(
             source,
-            Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) },
+            NameInFolder { folder: folder.as_fd(), name: OsStr::from_bytes(&name) },
             Access::ReadOnly,
         )
     }
@@ -149,16 +153,16 @@ impl<'a> Mounter<'a> {
             return Ok(());
         }
         let (staged, (folder, name)) = (self.stage(path.name(), contents)?, self.existing(path)?);
-        let spot = Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) };
-        let point = spot.open()?;
+        let place = NameInFolder { folder: folder.as_fd(), name: OsStr::from_bytes(&name) };
+        let point = place.open()?;
         self.stop_propagation(&point)?;
-        Ok(bind::bind(&staged, spot, &point, Access::ReadOnly)?)
+        Ok(bind::bind(&staged, place, &point, Access::ReadOnly)?)
     }
 
-    fn bind(&self, source: &OwnedFd, spot: Spot<'_>, access: Access) -> Result<()> {
-        let point = spot.open()?;
+    fn bind(&self, source: &OwnedFd, place: NameInFolder<'_>, access: Access) -> Result<()> {
+        let point = place.open()?;
         self.contain(&point)?;
-        Ok(bind::bind(source, spot, &point, access)?)
+        Ok(bind::bind(source, place, &point, access)?)
     }
 
     /// Makes cudagate's own mounts read-only.
@@ -171,11 +175,11 @@ impl<'a> Mounter<'a> {
 }
 
 /// Another container on the same root filesystem may have got there first.
-fn create(spot: Spot<'_>, is_folder: bool) -> rustix::io::Result<()> {
+fn create(place: NameInFolder<'_>, is_folder: bool) -> rustix::io::Result<()> {
     let created = match is_folder {
-        true => rustix::fs::mkdirat(spot.folder, spot.name, 0o755.into()),
+        true => rustix::fs::mkdirat(place.folder, place.name, 0o755.into()),
         false => {
-            rustix::fs::mknodat(spot.folder, spot.name, FileType::RegularFile, 0o644.into(), 0)
+            rustix::fs::mknodat(place.folder, place.name, FileType::RegularFile, 0o644.into(), 0)
         }
     };
     created.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })

@@ -1,7 +1,7 @@
 //! cudagate's own tmpfs in the container, which holds the libraries and files that it adds.
 
 use super::{Mounter, create};
-use crate::bind::{self, Access, Spot};
+use crate::bind::{self, Access, NameInFolder};
 use crate::error::{Error, Result};
 use cudagate_formats::ImagePath;
 use cudagate_image::Found;
@@ -56,7 +56,7 @@ impl Mounter<'_> {
             if free && usable {
                 let (folder, name) = self.mount_point(&path, true)?;
                 self.mount_tmpfs(
-                    Spot { folder: folder.as_fd(), name: OsStr::from_bytes(&name) },
+                    NameInFolder { folder: folder.as_fd(), name: OsStr::from_bytes(&name) },
                     0o755,
                 )?;
                 self.own.rotate_right(1);
@@ -73,10 +73,10 @@ impl Mounter<'_> {
 
     /// Mounts a library in the work folder's `lib`, with links to it.
     pub fn add_library(&self, source: &OwnedFd, file_name: &str, links: &[&str]) -> Result<()> {
-        let lib = Spot { folder: self.work().as_fd(), name: OsStr::new("lib") }.open()?;
-        let spot = Spot { folder: lib.as_fd(), name: OsStr::new(file_name) };
-        create(spot, false)?;
-        bind::bind(source, spot, &spot.open()?, Access::ReadOnly)?;
+        let lib = NameInFolder { folder: self.work().as_fd(), name: OsStr::new("lib") }.open()?;
+        let place = NameInFolder { folder: lib.as_fd(), name: OsStr::new(file_name) };
+        create(place, false)?;
+        bind::bind(source, place, &place.open()?, Access::ReadOnly)?;
         for link in links.iter().filter(|link| **link != file_name) {
             rustix::fs::symlinkat(file_name, &lib, *link)?;
         }

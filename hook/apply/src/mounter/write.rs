@@ -1,7 +1,7 @@
 //! Writes files in the container.
 
 use super::Mounter;
-use crate::bind::Spot;
+use crate::bind::NameInFolder;
 use crate::error::{Context, Result};
 use cudagate_formats::ImagePath;
 use cudagate_image::Found;
@@ -16,12 +16,15 @@ use std::rc::Rc;
 impl Mounter<'_> {
     /// Writes a file in the work folder.
     pub fn stage(&self, name: &str, contents: &[u8]) -> Result<OwnedFd> {
-        Ok(write_new(Spot { folder: self.work().as_fd(), name: OsStr::new(name) }, contents)?)
+        Ok(write_new(
+            NameInFolder { folder: self.work().as_fd(), name: OsStr::new(name) },
+            contents,
+        )?)
     }
 
     pub fn stage_folder(&self, name: &str) -> Result<OwnedFd> {
         rustix::fs::mkdirat(self.work(), name, 0o755.into())?;
-        Ok(Spot { folder: self.work().as_fd(), name: OsStr::new(name) }.open()?)
+        Ok(NameInFolder { folder: self.work().as_fd(), name: OsStr::new(name) }.open()?)
     }
 
     /// Makes a link in the work folder, unless there is one.
@@ -38,7 +41,10 @@ impl Mounter<'_> {
             Ok(Found::Folder(folder)) if self.can_create_in(&folder) => self.fd(&folder)?,
             Ok(Found::Missing(above, _)) if self.can_create_in(&above) => {
                 let (above, name) = self.mount_point(path, true)?;
-                Rc::new(Spot { folder: above.as_fd(), name: OsStr::from_bytes(&name) }.open()?)
+                Rc::new(
+                    NameInFolder { folder: above.as_fd(), name: OsStr::from_bytes(&name) }
+                        .open()?,
+                )
             }
             _ => return Ok(None),
         }))
@@ -64,8 +70,10 @@ impl Mounter<'_> {
             std::process::id(),
             jiff::Timestamp::now().subsec_nanosecond()
         );
-        let written =
-            write_new(Spot { folder: folder.as_fd(), name: OsStr::new(&temporary) }, contents);
+        let written = write_new(
+            NameInFolder { folder: folder.as_fd(), name: OsStr::new(&temporary) },
+            contents,
+        );
         let renamed = written.and_then(|_| {
             Ok(rustix::fs::renameat(&*folder, &temporary, &*folder, path.name_os())?)
         });
@@ -80,10 +88,10 @@ impl Mounter<'_> {
     }
 }
 
-fn write_new(spot: Spot<'_>, contents: &[u8]) -> std::io::Result<OwnedFd> {
+fn write_new(place: NameInFolder<'_>, contents: &[u8]) -> std::io::Result<OwnedFd> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    std::fs::File::from(rustix::fs::openat(spot.folder, spot.name, flags, 0o644.into())?)
+    std::fs::File::from(rustix::fs::openat(place.folder, place.name, flags, 0o644.into())?)
         .write_all(contents)?;
     // A file that is open for writing would keep its filesystem from becoming read-only.
-    Ok(spot.open()?)
+    Ok(place.open()?)
 }

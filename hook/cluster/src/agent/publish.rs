@@ -1,8 +1,8 @@
 //! Keeps the probe, the class and the driver's condition on the Node object.
 
 use super::Agent;
+use crate::kube_api;
 use crate::node_info::{self, CLASS, CONDITION, PROBE};
-use crate::server;
 use anyhow::Result;
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
@@ -112,7 +112,7 @@ async fn publish(
 
 pub async fn run(agent: &Agent, mut node: Node) {
     let own = format!("metadata.name={}", node.name_any());
-    let mut changes = server::watch(Api::<Node>::all(agent.client.clone()), &own);
+    let mut changes = kube_api::watch(Api::<Node>::all(agent.client.clone()), &own);
     let (mut ticks, mut known) =
         (tokio::time::interval(Duration::from_secs(agent.arguments.probe_interval)), None);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

@@ -7,7 +7,7 @@ use cudagate_judge::config::Mode;
 use cudagate_judge::plan::Verdict;
 use cudagate_judge::record::Record;
 use cudagate_sdk::Severity;
-use cudagate_system::files::{self, Identity, Lifetime};
+use cudagate_system::files::{self, Durability, Identity};
 use prometheus::register_int_counter_vec;
 use serde::{Deserialize, Serialize};
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
@@ -76,7 +76,7 @@ pub async fn run(agent: &Agent) -> Result<()> {
         "Findings.",
         &["policy", "code", "severity"]
     )?;
-    // A rate needs the zero before the first.
+    // Each counter is exported at 0, or Prometheus's `rate()` would miss its first increment.
     for result in ["allow", "repair", "reject", "error"] {
         starts.with_label_values(&[&agent.release.effective().mode.to_string(), result]);
     }
@@ -112,7 +112,7 @@ pub async fn run(agent: &Agent) -> Result<()> {
             }
         }
         if position != before {
-            _ = files::replace(&saved, &serde_json::to_vec(&position)?, Lifetime::Brief);
+            _ = files::replace(&saved, &serde_json::to_vec(&position)?, Durability::Unsynced);
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
     }

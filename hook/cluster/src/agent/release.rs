@@ -7,7 +7,7 @@ use super::{Arguments, Host};
 use anyhow::{Context, Result};
 use cudagate_judge::config::{Mode, NodeConfig};
 use cudagate_judge::wasm::digest;
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::json;
@@ -81,7 +81,7 @@ impl Release {
                 .into_iter()
                 .filter(|path| !host.path(Path::new(path)).exists())
                 .collect();
-            files::replace(&made, &serde_json::to_vec(&absent)?, Lifetime::Lasting)?;
+            files::replace(&made, &serde_json::to_vec(&absent)?, Durability::Synced)?;
         }
         let releases = here.join("releases");
         files::create_folders(&releases)?;
@@ -90,7 +90,7 @@ impl Release {
             .permissions(PermissionsExt::from_mode(0o755))
             .tempdir_in(&releases)?;
         let write = |path: &Path, bytes: &[u8]| {
-            files::replace(&staged.path().join(path), bytes, Lifetime::Lasting)
+            files::replace(&staged.path().join(path), bytes, Durability::Synced)
         };
         for path in contents(&arguments.site, Path::new("")) {
             write(&path, &std::fs::read(arguments.site.join(&path))?)?;
@@ -202,7 +202,7 @@ impl Release {
             serde_json::to_vec(&NodeConfig { name: Some(node.name_any()), labels, file: None })?;
         let path = self.state("node.json");
         if std::fs::read(&path).ok().as_ref() != Some(&json) {
-            files::replace(&path, &json, Lifetime::Lasting)?;
+            files::replace(&path, &json, Durability::Synced)?;
         }
         Ok(())
     }

@@ -1,14 +1,16 @@
 //! Answers for the workloads that are in use, kept ready for the webhook.
 
-use crate::judging::{Answer, Classes, Judge, Recent, Rules, Workload};
+use crate::judging::{Answer, Classes, Judge, Rules, SharedLru, Workload};
 use cudagate_judge::config::Mode;
 use futures_util::StreamExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::{OnceCell, watch};
 
-/// So many workloads are judged again as their tags age, for so long after their last pod.
-const WARM: (usize, Duration) = (64, Duration::from_secs(3600));
+/// How many recently used workloads are judged again as their tags age.
+const MAX_REFRESHED: usize = 64;
+/// How long after its last pod a workload is still judged again.
+const REFRESH_FOR: Duration = Duration::from_secs(3600);
 
 /// All that answers depend on, apart from pods and registries.
 #[derive(Clone)]
@@ -19,7 +21,7 @@ pub struct View {
     pub version: u64,
 }
 
-struct Kept {
+struct CachedAnswer {
     used: Instant,
     made: Instant,
     version: u64,
@@ -30,14 +32,14 @@ pub struct Answers {
     judge: Judge,
     pub view: watch::Receiver<View>,
     max_age: Duration,
-    kept: Recent<Workload, Kept>,
+    kept: SharedLru<Workload, CachedAnswer>,
     /// The replicas of a pod wait for one judgement.
-    pending: Recent<Workload, Arc<OnceCell<Arc<Answer>>>>,
+    pending: SharedLru<Workload, Arc<OnceCell<Arc<Answer>>>>,
 }
 
 impl Answers {
     pub fn new(judge: Judge, view: watch::Receiver<View>, max_age: Duration) -> Self {
-        Self { judge, view, max_age, kept: Recent::new(512), pending: Recent::new(512) }
+        Self { judge, view, max_age, kept: SharedLru::new(512), pending: SharedLru::new(512) }
     }
 
     pub fn mode(&self) -> Mode {
@@ -86,11 +88,13 @@ impl Answers {
         self.pending.lock().pop(workload);
         let (mut all, made) = (self.kept.lock(), Instant::now());
         match all.peek_mut(workload) {
-            Some(kept) => *kept = Kept { used: kept.used, made, version, answer: answer.clone() },
+            Some(kept) => {
+                *kept = CachedAnswer { used: kept.used, made, version, answer: answer.clone() }
+            }
             None => {
                 _ = all.put(
                     workload.clone(),
-                    Kept { used: made, made, version, answer: answer.clone() },
+                    CachedAnswer { used: made, made, version, answer: answer.clone() },
                 )
             }
         }
@@ -103,7 +107,10 @@ impl Answers {
             _ = tokio::time::timeout(self.max_age, view.changed()).await;
             let recent: Vec<_> = {
                 let all = self.kept.lock();
-                let used = all.iter().take(WARM.0).filter(|(_, kept)| kept.used.elapsed() < WARM.1);
+                let used = all
+                    .iter()
+                    .take(MAX_REFRESHED)
+                    .filter(|(_, kept)| kept.used.elapsed() < REFRESH_FOR);
                 used.map(|(workload, _)| workload.clone()).collect()
             };
             // One image that takes minutes to read must not hold up the rest.

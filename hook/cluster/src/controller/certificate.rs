@@ -42,25 +42,25 @@ struct Issued {
     key: String,
 }
 
-pub struct Keeper {
+pub struct SelfRenewing {
     client: kube::Client,
     arguments: Arguments,
     served: watch::Sender<Option<Arc<CertifiedKey>>>,
 }
 
-impl std::fmt::Debug for Keeper {
+impl std::fmt::Debug for SelfRenewing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.arguments.dns_name)
     }
 }
 
-impl ResolvesServerCert for Keeper {
+impl ResolvesServerCert for SelfRenewing {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.served.borrow().clone()
     }
 }
 
-impl Keeper {
+impl SelfRenewing {
     pub fn new(client: kube::Client, arguments: Arguments) -> Self {
         Self { client, arguments, served: watch::Sender::new(None) }
     }

@@ -6,7 +6,7 @@ mod pods;
 mod webhook;
 
 use crate::judging::{Classes, Fleet, Judge, Options, Rules};
-use crate::{gate, server};
+use crate::{kube_api, server};
 use answers::{Answers, View};
 use anyhow::Result;
 use cudagate_judge::config::ConfigFile;
@@ -49,7 +49,7 @@ struct Controller {
 
 async fn follow_nodes(client: kube::Client, options: &Options, view: &watch::Sender<View>) {
     let (mut fleet, mut is_listing) = (Fleet::default(), true);
-    let mut nodes = server::watch(kube::Api::<Node>::all(client), "").ready_chunks(100);
+    let mut nodes = kube_api::watch(kube::Api::<Node>::all(client), "").ready_chunks(100);
     while let Some(events) = nodes.next().await {
         for event in events {
             match event {
@@ -118,13 +118,14 @@ pub async fn run(client: kube::Client, arguments: Arguments) -> Result<()> {
         deadline: Duration::from_secs(arguments.deadline),
         denies: arguments.deny,
     });
-    let keeper = Arc::new(certificate::Keeper::new(client.clone(), arguments.certificate));
+    let certificate =
+        Arc::new(certificate::SelfRenewing::new(client.clone(), arguments.certificate));
     let (tls, for_probe, admitting) =
-        (keeper.clone().acceptor()?, keeper.clone(), controller.clone());
+        (certificate.clone().acceptor()?, certificate.clone(), controller.clone());
     let is_ready = move || view.borrow().classes.is_some() && for_probe.has_certificate();
-    let mut tasks = gate::Tasks::default();
+    let mut tasks = crate::pod_tasks::PodTasks::default();
     let pods =
-        server::watch(kube::Api::all(client.clone()), "status.phase=Pending").for_each(|event| {
+        kube_api::watch(kube::Api::all(client.clone()), "status.phase=Pending").for_each(|event| {
             tasks.follow(event, |pod| pods::task(&controller, pod));
             std::future::ready(())
         });
@@ -133,7 +134,7 @@ pub async fn run(client: kube::Client, arguments: Arguments) -> Result<()> {
         () = follow_nodes(client, &options, &sender) => Ok(()),
         () = follow_bundle(&options, Duration::from_secs(arguments.bundle_interval), &sender) => Ok(()),
         () = controller.answers.keep_warm() => Ok(()),
-        () = keeper.run() => Ok(()),
+        () = certificate.run() => Ok(()),
         result = server::serve(arguments.webhook_port, Some(tls), move |request| webhook::answer(admitting.clone(), request)) => result,
         result = server::serve_status(arguments.port, is_ready) => result,
         result = server::stopped() => result,

@@ -3,7 +3,7 @@
 //! An index is shared by its digest, but is reached only through a manifest that the registry has
 //! just given for those secrets.
 
-use super::{Options, Recent, Rules, Workload};
+use super::{Options, Rules, SharedLru, Workload};
 use anyhow::{Context, Result};
 use cudagate_formats::platform::Platform;
 use cudagate_image::archive::Indexer;
@@ -70,7 +70,7 @@ type LastLook = Option<(Instant, Result<Image, Failure>)>;
 pub struct Images {
     client: kube::Client,
     options: Options,
-    looks: Recent<Request, Arc<Mutex<LastLook>>>,
+    looks: SharedLru<Request, Arc<Mutex<LastLook>>>,
     /// Each image that is being read takes tens of megabytes.
     readers: Arc<Semaphore>,
 }
@@ -83,7 +83,7 @@ struct DockerConfig {
 impl Images {
     pub fn new(client: kube::Client, options: Options) -> Self {
         LazyLock::force(&INDEXES);
-        Self { client, options, looks: Recent::default(), readers: Semaphore::new(2).into() }
+        Self { client, options, looks: SharedLru::default(), readers: Semaphore::new(2).into() }
     }
 
     pub async fn find(

@@ -2,11 +2,12 @@
 
 mod fleet;
 mod images;
+mod shared_lru;
 mod verdicts;
-
 mod workload;
 
 pub use fleet::{Classes, Fleet};
+pub use shared_lru::SharedLru;
 pub use verdicts::Rules;
 pub use workload::Workload;
 
@@ -154,24 +155,5 @@ impl Judge {
             }
         }
         answer.settle(classes)
-    }
-}
-
-/// A map that drops what has gone longest unused, so that no stream of pods can fill the memory.
-pub struct Recent<K, V>(std::sync::Mutex<lru::LruCache<K, V>>);
-
-impl<K: std::hash::Hash + Eq, V> Default for Recent<K, V> {
-    fn default() -> Self {
-        Self::new(4096)
-    }
-}
-
-impl<K: std::hash::Hash + Eq, V> Recent<K, V> {
-    pub fn new(size: usize) -> Self {
-        Self(lru::LruCache::new(size.try_into().expect("it is not zero")).into())
-    }
-
-    pub fn lock(&self) -> std::sync::MutexGuard<'_, lru::LruCache<K, V>> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 }

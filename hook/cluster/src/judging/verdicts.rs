@@ -1,9 +1,8 @@
 //! Runs the real policies on an image's index, once for each launch and class of node.
 
 use super::images::Image;
-
-use super::workload::Launch;
-use super::{Recent, Refusal};
+use super::workload::PodOverrides;
+use super::{Refusal, SharedLru};
 use anyhow::{Context, Result};
 use cudagate_image::snapshot::Header;
 use cudagate_image::tree::{MemoryTree, Mounted};
@@ -72,7 +71,7 @@ impl Rules {
 #[derive(Default)]
 pub struct Verdicts {
     /// By the digest of all that a verdict depends on.
-    known: Recent<String, Option<Refusal>>,
+    known: SharedLru<String, Option<Refusal>>,
     /// The index that was last used. Only one is in memory at a time.
     open: Arc<tokio::sync::Mutex<Option<OpenIndex>>>,
 }
@@ -88,7 +87,7 @@ impl Verdicts {
     pub async fn refusals(
         self: &Arc<Self>,
         image: Image,
-        launch: Launch,
+        launch: PodOverrides,
         classes: Vec<(String, Arc<Node>)>,
         rules: Arc<Rules>,
     ) -> Result<Vec<Refusal>> {
@@ -160,7 +159,7 @@ fn inspect(
     site: &Site,
     image: &Image,
     index: &OpenIndex,
-    launch: &Launch,
+    launch: &PodOverrides,
     node: &Node,
 ) -> Result<(Subject, bool)> {
     let mut header = index.header.clone();

@@ -28,7 +28,7 @@ pub struct Workload {
 pub struct GpuContainer {
     pub image: String,
     /// Without its variables.
-    launch: Launch,
+    launch: PodOverrides,
     variables: Vec<Variable>,
 }
 
@@ -55,7 +55,7 @@ enum Variable {
 
 /// What a pod changes of its image.
 #[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Launch {
+pub struct PodOverrides {
     pub name: String,
     namespace: String,
     command: Vec<String>,
@@ -116,7 +116,7 @@ impl GpuContainer {
             security.capabilities.and_then(|capabilities| capabilities.add).unwrap_or_default();
         let uid =
             security.run_as_user.or(pod.security_context.as_ref().and_then(|pod| pod.run_as_user));
-        let launch = Launch {
+        let launch = PodOverrides {
             name: container.name.clone(),
             command: container.command.clone().unwrap_or_default(),
             args: container.args.clone().unwrap_or_default(),
@@ -131,7 +131,7 @@ impl GpuContainer {
             privileged: security.privileged == Some(true)
                 || added.iter().any(|name| name.ends_with("SYS_ADMIN")),
             read_only: security.read_only_root_filesystem == Some(true),
-            ..Launch::default()
+            ..PodOverrides::default()
         };
         let maps = container.env_from.iter().flatten().filter_map(|source| {
             let map = source.config_map_ref.as_ref()?.name.clone();
@@ -159,7 +159,7 @@ impl GpuContainer {
         client: &kube::Client,
         workload: &Workload,
         config: &Config,
-    ) -> Result<Launch> {
+    ) -> Result<PodOverrides> {
         let maps = kube::Api::<ConfigMap>::namespaced(client.clone(), &workload.namespace);
         let read = async |name: &str| {
             anyhow::Ok(maps.get_opt(name).await?.and_then(|map| map.data).unwrap_or_default())
@@ -194,7 +194,7 @@ impl GpuContainer {
         let (command, args) = (words(&self.launch.command)?, words(&self.launch.args)?);
         let mut annotations = workload.annotations.clone();
         annotations.retain(|name, _| config.exposes_annotation(name));
-        Ok(Launch {
+        Ok(PodOverrides {
             namespace: workload.namespace.clone(),
             command,
             args,
@@ -223,7 +223,7 @@ fn expand(text: &str, env: &BTreeMap<String, String>, room: &mut usize) -> Resul
     Ok(result + rest)
 }
 
-impl Launch {
+impl PodOverrides {
     pub fn container(&self, image: &Header) -> Container {
         let mut container = Container::of_image(image);
         let process = &mut container.process;

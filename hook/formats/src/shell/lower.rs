@@ -1,6 +1,6 @@
 //! From the parser's syntax tree to [`Node`].
 
-use super::{Assignment, Node, Operation, Parameter, Part, Piece, Word, guard};
+use super::{Assignment, Connector, Node, Operation, Parameter, Part, Piece, Word, guard};
 use brush_parser::ast::{
     self, CommandPrefixOrSuffixItem as Item, CompoundCommand, ExtendedTestExpr, IoRedirect,
 };
@@ -53,8 +53,8 @@ impl Lowering {
     fn list(&self, list: &ast::CompoundList) -> Node {
         let item = |ast::CompoundListItem(chain, separator): &ast::CompoundListItem| {
             let link = |link: &ast::AndOr| match link {
-                ast::AndOr::And(pipeline) => (true, self.pipeline(pipeline)),
-                ast::AndOr::Or(pipeline) => (false, self.pipeline(pipeline)),
+                ast::AndOr::And(pipeline) => (Connector::And, self.pipeline(pipeline)),
+                ast::AndOr::Or(pipeline) => (Connector::Or, self.pipeline(pipeline)),
             };
             let mut node = self.pipeline(&chain.first);
             if !chain.additional.is_empty() {
@@ -151,7 +151,10 @@ impl Lowering {
                 let all = || {
                     vec![vec![Piece {
                         is_quoted: true,
-                        part: Part::Parameter(Parameter::All(None, false), Operation::None),
+                        part: Part::Parameter(
+                            Parameter::All { array: None, is_joined: false },
+                            Operation::None,
+                        ),
                     }]]
                 };
                 Node::For(
@@ -193,10 +196,10 @@ impl Lowering {
     fn test(&self, test: &ExtendedTestExpr) -> Node {
         match test {
             ExtendedTestExpr::And(left, right) => {
-                Node::AndOr(self.test(left).into(), vec![(true, self.test(right))])
+                Node::AndOr(self.test(left).into(), vec![(Connector::And, self.test(right))])
             }
             ExtendedTestExpr::Or(left, right) => {
-                Node::AndOr(self.test(left).into(), vec![(false, self.test(right))])
+                Node::AndOr(self.test(left).into(), vec![(Connector::Or, self.test(right))])
             }
             ExtendedTestExpr::Not(inner) => Node::Not(self.test(inner).into()),
             ExtendedTestExpr::Parenthesized(inner) => self.test(inner),
@@ -224,7 +227,7 @@ fn redirected<'a>(node: Node, redirects: impl Iterator<Item = &'a IoRedirect>) -
         _ => None,
     });
     match to_file.max() {
-        Some(to_file) => Node::Redirected(node.into(), to_file),
+        Some(to_file) => Node::Redirected { command: node.into(), to_file },
         None => node,
     }
 }

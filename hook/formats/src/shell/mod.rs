@@ -15,14 +15,16 @@ pub enum Node {
         words: Vec<Word>,
     },
     Sequence(Vec<Node>),
-    /// Each later command runs if the status so far is success (`true`) or failure.
-    AndOr(Box<Node>, Vec<(bool, Node)>),
+    AndOr(Box<Node>, Vec<(Connector, Node)>),
     Not(Box<Node>),
     Pipe(Vec<Node>),
     Background(Box<Node>),
     Subshell(Box<Node>),
-    /// Its standard output goes elsewhere: to a file (`true`), or to a descriptor or nowhere.
-    Redirected(Box<Node>, bool),
+    /// Its standard output goes elsewhere: to a file, or to a descriptor or nowhere.
+    Redirected {
+        command: Box<Node>,
+        to_file: bool,
+    },
     If(Box<Node>, Box<Node>, Option<Box<Node>>),
     While(Box<Node>, Box<Node>),
     For(String, Vec<Word>, Box<Node>),
@@ -34,6 +36,12 @@ pub enum Node {
     Arithmetic,
     /// A form that is not modelled.
     Unknown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Connector {
+    And,
+    Or,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -67,21 +75,23 @@ pub enum Part {
 pub enum Parameter {
     Named(String),
     Position(usize),
-    /// `$@`, or all of the named array. `true` for `*`, which joins them.
-    All(Option<String>, bool),
+    /// `$@`, or all of the named array. `*` joins them.
+    All {
+        array: Option<String>,
+        is_joined: bool,
+    },
     Count,
     Status,
 }
 
-/// The `bool`s say whether an empty value counts as unset, or whether the longest match is taken.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Operation {
     None,
-    Default(bool, Word),
-    Assign(bool, Word),
-    Alternative(bool, Word),
-    CutPrefix(bool, Word),
-    CutSuffix(bool, Word),
+    Default { empty_is_unset: bool, word: Word },
+    Assign { empty_is_unset: bool, word: Word },
+    Alternative { empty_is_unset: bool, word: Word },
+    CutPrefix { longest: bool, pattern: Word },
+    CutSuffix { longest: bool, pattern: Word },
     Slice(usize, Option<usize>),
 }
 

@@ -66,29 +66,50 @@ impl Lowering {
             | IndicateErrorIfNullOrUnset { parameter, indirect, .. } => {
                 (parameter, indirect, Operation::None)
             }
-            UseDefaultValues { parameter, indirect, test_type, default_value } => {
-                (parameter, indirect, Operation::Default(or_empty(test_type), word(default_value)))
-            }
-            AssignDefaultValues { parameter, indirect, test_type, default_value } => {
-                (parameter, indirect, Operation::Assign(or_empty(test_type), word(default_value)))
-            }
+            UseDefaultValues { parameter, indirect, test_type, default_value } => (
+                parameter,
+                indirect,
+                Operation::Default {
+                    empty_is_unset: or_empty(test_type),
+                    word: word(default_value),
+                },
+            ),
+            AssignDefaultValues { parameter, indirect, test_type, default_value } => (
+                parameter,
+                indirect,
+                Operation::Assign {
+                    empty_is_unset: or_empty(test_type),
+                    word: word(default_value),
+                },
+            ),
             UseAlternativeValue { parameter, indirect, test_type, alternative_value } => (
                 parameter,
                 indirect,
-                Operation::Alternative(or_empty(test_type), word(alternative_value)),
+                Operation::Alternative {
+                    empty_is_unset: or_empty(test_type),
+                    word: word(alternative_value),
+                },
             ),
-            RemoveSmallestPrefixPattern { parameter, indirect, pattern } => {
-                (parameter, indirect, Operation::CutPrefix(false, word(pattern)))
-            }
-            RemoveLargestPrefixPattern { parameter, indirect, pattern } => {
-                (parameter, indirect, Operation::CutPrefix(true, word(pattern)))
-            }
-            RemoveSmallestSuffixPattern { parameter, indirect, pattern } => {
-                (parameter, indirect, Operation::CutSuffix(false, word(pattern)))
-            }
-            RemoveLargestSuffixPattern { parameter, indirect, pattern } => {
-                (parameter, indirect, Operation::CutSuffix(true, word(pattern)))
-            }
+            RemoveSmallestPrefixPattern { parameter, indirect, pattern } => (
+                parameter,
+                indirect,
+                Operation::CutPrefix { longest: false, pattern: word(pattern) },
+            ),
+            RemoveLargestPrefixPattern { parameter, indirect, pattern } => (
+                parameter,
+                indirect,
+                Operation::CutPrefix { longest: true, pattern: word(pattern) },
+            ),
+            RemoveSmallestSuffixPattern { parameter, indirect, pattern } => (
+                parameter,
+                indirect,
+                Operation::CutSuffix { longest: false, pattern: word(pattern) },
+            ),
+            RemoveLargestSuffixPattern { parameter, indirect, pattern } => (
+                parameter,
+                indirect,
+                Operation::CutSuffix { longest: true, pattern: word(pattern) },
+            ),
             Substring { parameter, indirect, offset, length } => {
                 let length = length.map(|length| length.value.trim().parse()).transpose().ok()?;
                 (parameter, indirect, Operation::Slice(offset.value.trim().parse().ok()?, length))
@@ -104,11 +125,13 @@ fn known(parameter: word::Parameter) -> Option<Parameter> {
     Some(match parameter {
         Named(name) => Parameter::Named(name),
         NamedWithIndex { name, index } if index == "0" => Parameter::Named(name),
-        NamedWithAllIndices { name, concatenate } => Parameter::All(Some(name), concatenate),
+        NamedWithAllIndices { name, concatenate } => {
+            Parameter::All { array: Some(name), is_joined: concatenate }
+        }
         Positional(number) => Parameter::Position(number as usize),
         Special(SpecialParameter::ShellName) => Parameter::Position(0),
         Special(SpecialParameter::AllPositionalParameters { concatenate }) => {
-            Parameter::All(None, concatenate)
+            Parameter::All { array: None, is_joined: concatenate }
         }
         Special(SpecialParameter::PositionalParameterCount) => Parameter::Count,
         Special(SpecialParameter::LastExitStatus) => Parameter::Status,

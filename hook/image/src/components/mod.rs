@@ -15,6 +15,7 @@ use crate::objects::{self, Loading};
 use crate::packages::Packages;
 use cudagate_formats::ImagePath;
 use cudagate_sdk::{Component, ComponentKind, LaunchKind, Object, Reach};
+use plugins::Chance;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -180,9 +181,9 @@ impl Gatherer<'_> {
             if (opener.is_some() || self.open.is_some()) && self.has_room() {
                 component.reach = Reach::Possible;
                 component.objects = match opener {
-                    Some((started, is_optional)) => {
+                    Some((started, chance)) => {
                         (component.optional, component.chain) =
-                            (is_optional || started.is_optional(), started.chain());
+                            (chance == Chance::Remote || started.is_optional(), started.chain());
                         Self::open_in(&started.loader, &mut started.namespace.clone(), &file)
                     }
                     None if kind == ComponentKind::Program => self.describe_program(file),
@@ -201,12 +202,12 @@ impl Gatherer<'_> {
         objects::describe(self.loader, &closure, Loading::Program { bind_now: false })
     }
 
-    /// The program that may open a library, and whether that is only a remote chance.
-    fn opener_of(&self, path: &ImagePath) -> Option<(&Started<'_>, bool)> {
+    /// The program that is likeliest to open a library.
+    fn opener_of(&self, path: &ImagePath) -> Option<(&Started<'_>, Chance)> {
         let openers = self
             .started
             .iter()
             .filter_map(|started| Some((started, started.plugins.may_open(path)?)));
-        openers.min_by_key(|(started, is_optional)| (*is_optional, started.is_optional()))
+        openers.min_by_key(|(started, chance)| (*chance, started.is_optional()))
     }
 }

@@ -33,6 +33,14 @@ pub fn is_system_folder(folder: &ImagePath) -> bool {
         || (rest.starts_with("/lib/") && rest.ends_with("-linux-gnu"))
 }
 
+/// How likely a program is to open a library.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Chance {
+    Likely,
+    /// It is only pointed at the library's folder.
+    Remote,
+}
+
 impl Plugins {
     pub fn of(loader: &Loader, run: &Run, closure: &[Loaded], is_python: bool) -> Self {
         let (reader, process, mut plugins) = (&loader.reader, &run.processes[0], Self::default());
@@ -116,12 +124,12 @@ impl Plugins {
         }
     }
 
-    /// `Some(true)` if it is only pointed at the library, and `None` if nothing leads there.
-    pub fn may_open(&self, path: &ImagePath) -> Option<bool> {
+    /// `None` if nothing leads to the library.
+    pub fn may_open(&self, path: &ImagePath) -> Option<Chance> {
         let is_within = |folders: &[ImagePath]| folders.iter().any(|folder| path.is_within(folder));
         let is_named = self.stems.contains(catalog::stem(path.name()));
         (is_named || is_within(&self.own))
-            .then_some(false)
-            .or(is_within(&self.hinted).then_some(true))
+            .then_some(Chance::Likely)
+            .or(is_within(&self.hinted).then_some(Chance::Remote))
     }
 }

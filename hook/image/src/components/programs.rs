@@ -118,7 +118,9 @@ impl Gatherer<'_> {
             };
             // A program with no GPU work of its own that starts others is a launcher of some kind.
             let has_work = component.computes()
-                || loose.iter().any(|file| started.plugins.may_open(&file.path) == Some(false));
+                || loose.iter().any(|file| {
+                    started.plugins.may_open(&file.path) == Some(super::Chance::Likely)
+                });
             let is_tool = !run.is_main
                 && is_system_folder(&run.executable.path.parent())
                 && !component.name.starts_with("/usr/local/");

@@ -19,7 +19,7 @@ use survey::Survey;
 /// Of each list.
 const MAX_PATHS: usize = 2048;
 /// How long the ranks of a job may take to start.
-const BURST_SECONDS: i64 = 60;
+const JOB_START_SECONDS: i64 = 60;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Index {
@@ -49,10 +49,11 @@ impl Index {
         }
         let Some(layers) = layers else {
             let (tree, now) = (&*reader.root.tree, || jiff::Timestamp::now().as_second());
-            let Some(burst) = tree.burst() else { return walk(tree, mounts) };
-            let is_recent = |(made, _): &(i64, Self)| (0..BURST_SECONDS).contains(&(now() - made));
+            let Some(job_key) = tree.job_key() else { return walk(tree, mounts) };
+            let is_recent =
+                |(made, _): &(i64, Self)| (0..JOB_START_SECONDS).contains(&(now() - made));
             let make = || walk(tree, mounts).map(|index| ((now(), index), true));
-            let name = reader.entry_name("layer", &format!("{burst} {mounts:?} {limit}"));
+            let name = reader.entry_name("layer", &format!("{job_key} {mounts:?} {limit}"));
             return reader.shared(&name, is_recent, make).map(|(_, index)| index);
         };
         let mut index = Self::default();

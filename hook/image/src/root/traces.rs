@@ -10,10 +10,10 @@ use std::rc::Rc;
 const MAX_TRACES: usize = 2000;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Trace(ImagePath, Sight);
+pub struct Trace(ImagePath, PathState);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-enum Sight {
+enum PathState {
     Absent,
     File(Identity),
     Link(Vec<u8>),
@@ -21,12 +21,12 @@ enum Sight {
     Folder(Option<Vec<String>>),
 }
 
-fn sight(child: Option<&Child>, names: impl FnOnce(&Folder) -> Option<Vec<String>>) -> Sight {
+fn sight(child: Option<&Child>, names: impl FnOnce(&Folder) -> Option<Vec<String>>) -> PathState {
     match child {
-        None => Sight::Absent,
-        Some(Child::File(file)) => Sight::File(file.identity()),
-        Some(Child::Link(target)) => Sight::Link(target.to_vec()),
-        Some(Child::Folder(folder)) => Sight::Folder(names(folder)),
+        None => PathState::Absent,
+        Some(Child::File(file)) => PathState::File(file.identity()),
+        Some(Child::Link(target)) => PathState::Link(target.to_vec()),
+        Some(Child::Folder(folder)) => PathState::Folder(names(folder)),
     }
 }
 
@@ -64,7 +64,7 @@ impl ImageRoot {
             .folder(path.parent().as_bytes())
             .map(|folder| self.child(&folder, path.name().as_bytes()));
         let names = |folder: &Folder| {
-            matches!(then, Sight::Folder(Some(_))).then(|| self.list(folder).names.clone())
+            matches!(then, PathState::Folder(Some(_))).then(|| self.list(folder).names.clone())
         };
         matches!(child, Some(Ok(child)) if sight(child.as_ref(), names) == *then)
     }

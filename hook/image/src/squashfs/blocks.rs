@@ -34,7 +34,7 @@ pub fn damaged(what: &'static str) -> Error {
     Error::DamagedSquashfs { what }
 }
 
-struct Kept {
+struct CachedBlock {
     /// Its place and its stored size.
     key: (u64, u32),
     bytes: Rc<[u8]>,
@@ -53,7 +53,7 @@ pub struct Blocks {
     pub fragments: u64,
     work: Cell<u64>,
     /// The latest first.
-    kept: RefCell<VecDeque<Kept>>,
+    kept: RefCell<VecDeque<CachedBlock>>,
 }
 
 impl Blocks {
@@ -169,7 +169,7 @@ impl Blocks {
                 plain.ok_or(damaged("a block cannot be unpacked"))?.into()
             }
         };
-        kept.push_front(Kept { key: (place, size), bytes: bytes.clone() });
+        kept.push_front(CachedBlock { key: (place, size), bytes: bytes.clone() });
         Ok(bytes)
     }
 }

@@ -33,7 +33,7 @@ pub struct LiveTree {
     pending: BTreeMap<ImagePath, Option<Rc<OwnedFd>>>,
     /// For a layer, whose overlay shows nothing that is mounted inside it.
     only_mount: Option<u64>,
-    burst: Option<String>,
+    job_key: Option<String>,
     pub mounts: MountTable,
 }
 
@@ -50,14 +50,14 @@ impl LiveTree {
             held: RefCell::default(),
             pending: BTreeMap::new(),
             only_mount: None,
-            burst: None,
+            job_key: None,
             mounts: MountTable::default(),
         }
     }
 
-    /// See [`Tree::burst`].
-    pub fn in_burst(self, burst: Option<String>) -> Self {
-        Self { burst, ..self }
+    /// See [`Tree::job_key`].
+    pub fn with_job_key(self, job_key: Option<String>) -> Self {
+        Self { job_key, ..self }
     }
 
     pub(super) fn layer(top: OwnedFd) -> Self {
@@ -175,8 +175,8 @@ impl Tree for LiveTree {
         }
     }
 
-    fn burst(&self) -> Option<&str> {
-        self.burst.as_deref()
+    fn job_key(&self) -> Option<&str> {
+        self.job_key.as_deref()
     }
 
     fn layers(&self) -> Option<Layers> {

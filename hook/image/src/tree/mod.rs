@@ -59,7 +59,7 @@ pub trait Tree {
     }
 
     /// For a tree with no such layers: a name that the starts which are launched together on it share.
-    fn burst(&self) -> Option<&str> {
+    fn job_key(&self) -> Option<&str> {
         None
     }
 

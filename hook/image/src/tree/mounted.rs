@@ -94,8 +94,8 @@ impl Tree for Mounted {
         self.image.layers()
     }
 
-    fn burst(&self) -> Option<&str> {
-        self.image.burst()
+    fn job_key(&self) -> Option<&str> {
+        self.image.job_key()
     }
 
     fn open(&self, path: &ImagePath, stat: &Stat) -> Result<Option<Box<dyn Contents>>> {

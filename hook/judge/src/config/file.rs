@@ -3,7 +3,7 @@
 use super::sources::{self, Guard, Source};
 use super::{BundleConfig, Config, DEFAULT_PATH, Document, GpusFromVariable};
 use crate::error::{Context, Result};
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use cudagate_system::{text_file, trust};
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -106,7 +106,7 @@ impl ConfigFile {
         let (config, copy) = (self.load()?, self.last_good());
         let text = config.document.clone().split_off("policy").0.to_toml();
         if trust::host_uid() == 0 && std::fs::read_to_string(&copy).unwrap_or_default() != text {
-            _ = files::replace(&copy, text.as_bytes(), Lifetime::Brief);
+            _ = files::replace(&copy, text.as_bytes(), Durability::Unsynced);
         }
         Ok(config)
     }

@@ -22,7 +22,6 @@ pub use policy::{OnError, Origin, PolicyConfig};
 
 use crate::error::Result;
 use cudagate_sdk::Pattern;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};

@@ -5,7 +5,6 @@ use crate::config::Config;
 use crate::config::PolicyConfig;
 use crate::error::Result;
 use cudagate_formats::{capabilities, text};
-
 use cudagate_sdk::Pattern;
 use cudagate_sdk::wants::Wants;
 use std::collections::BTreeMap;

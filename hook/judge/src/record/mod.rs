@@ -1,7 +1,6 @@
 //! The decision log: one line of JSON for each start of a GPU container.
 
 mod file;
-
 mod journal;
 mod read;
 pub mod replay;

@@ -128,7 +128,7 @@ impl Facts {
         Self { earlier: to_json(earlier), ..self.clone() }
     }
 
-    /// Leaves out every other annotation.
+    /// Keeps only the annotations in `wanted`.
     pub fn with_annotations(self, wanted: &[Named]) -> Self {
         let mut all: BTreeMap<String, String> =
             serde_json::from_str(&self.annotations).expect("it was written as such");

@@ -4,7 +4,7 @@ use crate::cli::selection::Selection;
 use crate::cli::targets::{Hosts, Targets};
 use crate::cli::{Exit, output, report};
 use anyhow::Result;
-use cudagate_judge::compat_plan::{self, Plan};
+use cudagate_judge::compat_plan::{self, CompatPlan};
 use cudagate_judge::{Site, Subject};
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ struct Report<'a> {
     hosts: &'a [String],
     description: String,
     #[serde(flatten)]
-    plan: Plan,
+    plan: CompatPlan,
 }
 
 pub fn run(site: &Site, arguments: Arguments) -> Result<Exit> {

@@ -106,7 +106,7 @@ impl Enroot {
         }
         let line = self.command_line();
         let image = line.as_ref().map_or(rootfs.display().to_string(), |(image, ..)| image.clone());
-        let tree = LiveTree::open(&rootfs)?.in_burst(slurm::burst(self.job.as_ref(), &image));
+        let tree = LiveTree::open(&rootfs)?.with_job_key(slurm::job_key(self.job.as_ref(), &image));
         // pyxis runs the job's command later, in the namespaces of a shell that only waits. With no command the launch is open.
         let command =
             line.filter(|(_, has_script, command)| !has_script && !self.is_under_pyxis(command));

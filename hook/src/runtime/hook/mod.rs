@@ -99,7 +99,7 @@ fn start(
     };
     let (site, broken_config) = open_site(file)?;
     let _span = logging::to_file(&site.config, container.names.id.as_deref().unwrap_or(""));
-    backstop(site.config.start_timeout);
+    arm_start_timeout(site.config.start_timeout);
     let reader = site.reader(tree.clone(), Platform::NATIVE);
 
     if apply::has_run(&reader.root, &tree, &container) {
@@ -204,7 +204,7 @@ fn start(
 }
 
 /// Ends a start that a disk or a volume holds up, with words that the runtime's own timeout lacks.
-fn backstop(seconds: u64) {
+fn arm_start_timeout(seconds: u64) {
     // Growing the table of descriptors while a second thread runs waits 20 ms for an RCU grace
     // period, so it is grown first.
     drop(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), 1000));

@@ -63,7 +63,7 @@ pub fn check_gpus(spec: &Spec, node: &Node, input: &Input) -> Result<()> {
             "run `cudagate doctor` on the node",
         ),
         false => (
-            crate::runtime::requested_nodes(&list, node, &[])?
+            crate::runtime::allotment::requested_nodes(&list, node, &[])?
                 .iter()
                 .all(|needed| has.contains(needed)),
             "start it again",

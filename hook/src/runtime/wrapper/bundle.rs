@@ -5,9 +5,10 @@ use crate::oci::Spec;
 use crate::oci::gpus::{self, Evidence};
 use crate::runtime::allotment::{self, Allotment};
 use crate::runtime::edit::Draft;
+use crate::runtime::entry::last_stage;
 use crate::runtime::handover::Handover;
 use crate::runtime::hook::{GPU_FLAG, LIFTED_FLAG, not_served};
-use crate::runtime::{features, hook_entry, last_stage, open_config, variables};
+use crate::runtime::{features, hook_entry, open_config, variables};
 use crate::slurm::Job;
 use anyhow::{Context, Result};
 use cudagate_formats::GpuList;
@@ -17,7 +18,7 @@ use cudagate_judge::config::{ConfigFile, GpusFromVariable, Mode};
 use cudagate_judge::plan::Reported;
 use cudagate_node::Node;
 use cudagate_sdk::DeviceNode;
-use cudagate_system::files::{self, Lifetime};
+use cudagate_system::files::{self, Durability};
 use std::path::Path;
 
 /// `arguments` are those of `create` or `run`.
@@ -46,7 +47,7 @@ pub fn prepare(
         .inspect_err(record)?
     {
         Some(edited) if edited != json => {
-            Ok(files::replace(&path, edited.as_bytes(), Lifetime::Brief)?)
+            Ok(files::replace(&path, edited.as_bytes(), Durability::Unsynced)?)
         }
         _ => Ok(()),
     }
@@ -154,8 +155,8 @@ fn edit(
         return Ok(earlier.map(|_| draft.to_json()));
     }
 
-    let stage = last_stage(&spec);
-    let mut hook = hook_entry(file, stage.key(), &flags)?;
+    let (list, stage) = last_stage(&spec);
+    let mut hook = hook_entry(file, stage, &flags)?;
     let named =
         toolkit::named_path().map(|path| format!("{}={}", toolkit::PATH_VARIABLE, path.display()));
     hook.env_mut().get_or_insert_default().extend(
@@ -164,7 +165,7 @@ fn edit(
             .chain([handover.to_variable()])
             .chain(job.iter().flat_map(Job::variables)),
     );
-    draft.add_hook(stage, &hook)?;
+    draft.add_hook(list, &hook)?;
     Ok(Some(draft.to_json()))
 }
 
@@ -176,7 +177,7 @@ fn add_devices(
     spec: &Spec,
     draft: &mut Draft,
 ) -> Result<Vec<String>> {
-    let gpus = crate::runtime::requested_nodes(list, node, &site.capabilities(&spec.env(), false))?;
+    let gpus = allotment::requested_nodes(list, node, &site.capabilities(&spec.env(), false))?;
     let others = features::requests(spec, &site.toolkit, node)
         .into_iter()
         .flat_map(|request| request.nodes.unwrap_or_default());

@@ -2,7 +2,7 @@
 
 use super::state::{Flow, State};
 use crate::launch::{Ending, Follower, Status, UNKNOWN};
-use cudagate_formats::shell::{Node, Word};
+use cudagate_formats::shell::{Connector, Node, Word};
 
 /// Beyond this many branches, they are merged, and what differs between them becomes unknown.
 const MAX_STATES: usize = 16;
@@ -129,7 +129,7 @@ impl Follower<'_> {
                 };
                 joined([self.run(inner, state.clone()).into_iter().map(inside).collect()])
             }
-            Node::Redirected(inner, to_file) => {
+            Node::Redirected { command: inner, to_file } => {
                 self.has_written |= to_file;
                 let output = state.output.take();
                 self.run(inner, state)
@@ -180,12 +180,14 @@ impl Follower<'_> {
         Tested::of(states)
     }
 
-    fn and_or(&mut self, first: &Node, rest: &[(bool, Node)], state: State) -> Vec<State> {
-        let last_or = rest.iter().rposition(|(on_success, _)| !on_success);
+    fn and_or(&mut self, first: &Node, rest: &[(Connector, Node)], state: State) -> Vec<State> {
+        let last_or = rest.iter().rposition(|(connector, _)| *connector == Connector::Or);
         let mut so_far = self.test_with(first, vec![state], last_or.is_some());
-        for (index, (on_success, node)) in rest.iter().enumerate() {
-            let going =
-                std::mem::take(if *on_success { &mut so_far.passed } else { &mut so_far.failed });
+        for (index, (connector, node)) in rest.iter().enumerate() {
+            let going = std::mem::take(match connector {
+                Connector::And => &mut so_far.passed,
+                Connector::Or => &mut so_far.failed,
+            });
             if index + 1 == rest.len() {
                 so_far.left.extend(self.run_all(node, going));
                 break;

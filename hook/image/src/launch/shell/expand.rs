@@ -117,7 +117,7 @@ impl<'a, 'f> Expansion<'a, 'f> {
                     let mut values = self
                         .parameter(parameter, operation)
                         .unwrap_or_else(|| vec![UNKNOWN.into()]);
-                    if matches!(parameter, Parameter::All(_, true)) {
+                    if matches!(parameter, Parameter::All { is_joined: true, .. }) {
                         values = vec![values.join(" ")];
                     }
                     fields.push_values(&values, piece.is_quoted, splits);
@@ -150,8 +150,8 @@ impl<'a, 'f> Expansion<'a, 'f> {
             )
         };
         let one = match parameter {
-            Parameter::All(None, _) => return Some(state.arguments[1..].to_vec()),
-            Parameter::All(Some(name), _) => {
+            Parameter::All { array: None, .. } => return Some(state.arguments[1..].to_vec()),
+            Parameter::All { array: Some(name), .. } => {
                 return Some(elements(name).filter(|all| *all != [""]).unwrap_or_default());
             }
             Parameter::Named(name) => elements(name)?.swap_remove(0),
@@ -175,20 +175,24 @@ impl<'a, 'f> Expansion<'a, 'f> {
             }
         };
         let one = match operation {
-            Operation::Default(or_empty, word) if is_unset(*or_empty)? => self.text(word),
-            Operation::Assign(or_empty, word) if is_unset(*or_empty)? => {
+            Operation::Default { empty_is_unset, word } if is_unset(*empty_is_unset)? => {
+                self.text(word)
+            }
+            Operation::Assign { empty_is_unset, word } if is_unset(*empty_is_unset)? => {
                 let value = self.text(word);
                 if let Parameter::Named(name) = parameter {
                     self.state.set(name, value.clone());
                 }
                 value
             }
-            Operation::Alternative(or_empty, _) if is_unset(*or_empty)? => String::new(),
-            Operation::Alternative(_, word) => self.text(word),
-            Operation::CutPrefix(longest, word) => {
+            Operation::Alternative { empty_is_unset, .. } if is_unset(*empty_is_unset)? => {
+                String::new()
+            }
+            Operation::Alternative { word, .. } => self.text(word),
+            Operation::CutPrefix { longest, pattern: word } => {
                 self.pattern(word).cut(&text.unwrap_or_default(), true, *longest)?
             }
-            Operation::CutSuffix(longest, word) => {
+            Operation::CutSuffix { longest, pattern: word } => {
                 self.pattern(word).cut(&text.unwrap_or_default(), false, *longest)?
             }
             Operation::Slice(..) if text.as_ref().is_some_and(|text| text.contains(UNKNOWN)) => {
@@ -197,10 +201,10 @@ impl<'a, 'f> Expansion<'a, 'f> {
             Operation::Slice(from, length) => {
                 let length = length.unwrap_or(usize::MAX);
                 return Some(match parameter {
-                    Parameter::All(None, _) => {
+                    Parameter::All { array: None, .. } => {
                         self.state.arguments.iter().skip(*from).take(length).cloned().collect()
                     }
-                    Parameter::All(..) => values?.into_iter().skip(*from).take(length).collect(),
+                    Parameter::All { .. } => values?.into_iter().skip(*from).take(length).collect(),
                     _ => vec![text.unwrap_or_default().chars().skip(*from).take(length).collect()],
                 });
             }
