@@ -174,6 +174,15 @@ fn an_engine_that_uses_nvidias_runtime_gets_cudagate_under_it() {
     assert_eq!(contents(&root), before);
 }
 
+#[test]
+fn doctor_tells_a_containerd_with_no_file_from_one_with_a_broken_file() {
+    let machine = machine!("containerd", "runc");
+    let doctor = || machine.cudagate("doctor");
+    doctor().prints(&["cudagate install --engine containerd"]);
+    write(CONTAINERD, "version = [\n");
+    doctor().prints(&["correct the engine's file"]);
+}
+
 /// Run this with another release's containerd first on `PATH` to try that one.
 #[test]
 fn install_and_doctor_go_by_what_containerd_makes_of_its_imports() {

@@ -244,7 +244,13 @@ fn docker(config: &ConfigFile) -> Result<Health> {
 
 /// How imports are merged differs between releases, so containerd itself is asked.
 fn containerd(config: &ConfigFile) -> Result<Health> {
-    let settings = Settings::from_toml(&ask("containerd", &["config", "dump"])?)?;
+    let settings = match ask("containerd", &["config", "dump"]) {
+        // The daemon runs with no file, but some releases cannot dump their settings without one.
+        Err(_) if !Path::new(crate::install::containerd::CONFIG).exists() => {
+            return Ok(not_called(Engine::Containerd));
+        }
+        dump => Settings::from_toml(&dump?)?,
+    };
     let is_cri =
         |plugin: &String| plugin.ends_with("cri") || plugin == "io.containerd.cri.v1.runtime";
     if settings.texts(&["disabled_plugins"]).is_some_and(|plugins| plugins.iter().any(is_cri)) {
